@@ -1,0 +1,1 @@
+"""Run a model's tool calls on a pool of workers."""

@@ -1,0 +1,60 @@
+"""Who is calling, and what a running tool can see of its call."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolpool_shared.errors import UsageError
+
+
+@dataclass(frozen=True, init=False)
+class Caller:
+    """On whose behalf a turn runs. It comes from your application, never from the model.
+
+    `data` is stored and shown. `secrets` are never shown, logged or traced, and are deleted when the turn's
+    calls have ended. Neither is part of an idempotency key.
+    """
+
+    tenant: str | None
+    user: str | None
+    roles: tuple[str, ...]
+    data: dict[str, Any] = field(hash=False)
+    secrets: dict[str, Any] = field(repr=False, hash=False)
+
+    def __init__(
+        self,
+        tenant: str | None = None,
+        user: str | None = None,
+        roles: Iterable[str] = (),
+        data: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, Any] | None = None,
+    ) -> None:
+        roles = (roles,) if isinstance(roles, str) else tuple(roles)
+        for name, text in (("tenant", tenant), ("user", user), *(("role", role) for role in roles)):
+            if text is not None and not isinstance(text, str):
+                raise UsageError(f"A Caller's {name} is a string, not {type(text).__name__}. Pass str(...).")
+        for name, mapping in (("data", data), ("secrets", secrets)):
+            if mapping is not None and not isinstance(mapping, Mapping):
+                raise UsageError(f"A Caller's {name} is a dict, not {type(mapping).__name__}.")
+        vars(self).update(tenant=tenant, user=user, roles=roles, data=dict(data or {}), secrets=dict(secrets or {}))
+
+
+ProgressSink = Callable[[str, float | None, float | None], None]
+
+
+@dataclass(slots=True)
+class Context:
+    """Given to any tool parameter annotated with it. The model never sees that parameter."""
+
+    call_id: str
+    caller: Caller
+    attempt: int = 1
+    idempotency_key: str | None = None
+    cancelled: bool = False
+    state: Any = None
+    _on_progress: ProgressSink | None = field(default=None, repr=False)
+
+    def progress(self, message: str, done: float | None = None, total: float | None = None) -> None:
+        """Tell whoever reads `Batch.events` how far the call has come. It never blocks."""
+        if self._on_progress is not None:
+            self._on_progress(message, done, total)

@@ -1,0 +1,1 @@
+"""The Celery worker: admit a call, run the tool, report."""
