@@ -1,0 +1,188 @@
+"""What every format shares: the call as sent, the shape of a format, and helpers for reading and writing."""
+
+import base64
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pydantic_core import from_json, to_json
+
+from toolpool_shared.contract import Contract
+from toolpool_shared.errors import UsageError
+from toolpool_shared.results import File, Result, Status
+
+Node = Mapping[str, Any]
+Json = dict[str, Any]
+
+IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CALL_KEYS = (
+    *("arguments", "args", "input", "params"),
+    *("function", "function_call", "functionCall", "toolUse", "tool_calls"),
+)
+# Every provider's words for "generation was stopped from outside", in lower case.
+_CUT_OFF = frozenset(
+    {
+        *("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"),
+        *("content_filter", "content_filtered", "guardrail_intervened", "refusal", "safety"),
+        *("error", "server_timeout", "incomplete", "failed", "cancelled", "unfinished"),
+        *("malformed_tool_use", "malformed_model_output"),
+    }
+)
+
+
+@dataclasses.dataclass(slots=True)
+class RawCall:
+    """One call as the model sent it, before its name is looked up or its arguments are parsed."""
+
+    id: str | int | None
+    name: str
+    arguments: object
+    # Set when the format alone shows that the call must not run.
+    refusal: tuple[Status, str] | None = None
+    # JSON data that the reply needs beyond the id and the name.
+    echo: dict[str, Any] | None = None
+
+
+class Turn(NamedTuple):
+    """The calls, blocks or items of a response, and why the model stopped."""
+
+    entries: Sequence[Any]
+    stop: object = None
+
+
+class Format(Protocol):
+    """What each module of this package provides."""
+
+    def unwrap(self, node: Node) -> Turn | None:
+        """Opens a response or message that only this format has. Raises for its streamed chunks."""
+
+    def owns(self, entry: Node) -> bool:
+        """Whether this is a call in this format, for the client or for the server."""
+
+    def read(self, entry: Node) -> RawCall | None:
+        """The client's call in one entry, or None if there is nothing to answer."""
+
+    def write_messages(self, pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]: ...
+
+    def write_definitions(self, contracts: Sequence[Contract], strict: bool) -> list[Json]: ...
+
+
+def view(value: Any) -> Node:
+    """The fields of a mapping or an SDK object, one level deep and uncopied. Empty for anything else."""
+    if type(value) is dict:
+        return value
+    if value is None or isinstance(value, str | type):
+        return {}
+    if (fields := getattr(value, "__dict__", None)) is not None and not isinstance(value, Mapping):
+        extra = getattr(value, "__pydantic_extra__", None)
+        return fields | extra if extra else fields  # type: ignore[no-any-return]
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value if isinstance(value, Mapping) else {}
+
+
+def listed(value: Any, field: str) -> Sequence[Any]:
+    """A field that holds a list, or nothing."""
+    if isinstance(value, list | tuple):
+        return value
+    if value is None or value == "":
+        return ()
+    raise UsageError(f"`{field}` must be a list, not {type(value).__name__}. Pass the response as it was received.")
+
+
+def kind_of(node: Node) -> str:
+    kind = node.get("type")
+    return kind if isinstance(kind, str) else ""
+
+
+def new_call(id: object, name: object, arguments: object, echo: Json | None = None) -> RawCall:
+    if isinstance(id, str):
+        id = clean(id)
+    elif type(id) is not int:
+        id = None
+    if isinstance(name, str) and name:
+        return RawCall(id, clean(name), arguments, None, echo)
+    return RawCall(id, "", arguments, (Status.UNKNOWN_TOOL, "The call names no tool. Send it again with a name."), echo)
+
+
+def not_a_function(id: object, name: object, kind: str, echo: Json | None = None) -> RawCall:
+    call = new_call(id, name or kind, None, echo)
+    text = f"{call.name[:100]!r} was called as a {kind[:40]}, which is not available. Only function tools are."
+    call.refusal = (Status.UNKNOWN_TOOL, text)
+    return call
+
+
+def malformed(entry: Node, expected: str) -> RawCall:
+    call = new_call(entry.get("id"), entry.get("name"), None)
+    call.refusal = (Status.INVALID_ARGUMENTS, f"The call is malformed and was not run. Expected {expected}.")
+    return call
+
+
+def resembles_call(entry: Node) -> bool:
+    return any(entry.get(key) is not None for key in _CALL_KEYS)
+
+
+def is_cut_off(stop: object) -> bool:
+    return isinstance(stop, str) and stop.lower() in _CUT_OFF
+
+
+def truncated(stop: object) -> tuple[Status, str]:
+    return (
+        Status.INVALID_ARGUMENTS,
+        f"The call was truncated (stop reason: {getattr(stop, 'value', stop)!s}), so its JSON arguments may be "
+        "incomplete and it was not run. Send it again, shorter if need be.",
+    )
+
+
+def streamed(cure: str) -> UsageError:
+    return UsageError(f"This is a streamed chunk, whose calls may be incomplete. Pass the finished message: {cure}.")
+
+
+def several_answers(field: str) -> UsageError:
+    return UsageError(f"The response has several {field} with calls to choose from. Pass the one that you continue.")
+
+
+def clean(text: str) -> str:
+    """`text` without lone surrogates, which no provider accepts."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def failed(result: Result) -> bool:
+    return result.status is not Status.OK and result.status is not Status.PENDING
+
+
+def text_of(result: Result) -> str:
+    if result.status is Status.OK or result.text.strip():
+        return clean(result.text)
+    return f"The call's status is {result.status.value}."
+
+
+def id_of(call: RawCall, result: Result) -> str:
+    """The id to answer under, for formats that demand one."""
+    return result.id if call.id is None else clean(str(call.id))
+
+
+def value_of(result: Result) -> Any:
+    """A copy of the value if the text says nothing more and nothing less, else the text."""
+    if result.status is Status.OK and not isinstance(result.value, str):
+        try:
+            rendered = to_json(result.value)
+            if rendered.decode() == result.text:
+                return from_json(rendered, allow_inf_nan=False)
+        except ValueError:
+            pass
+    return text_of(result)
+
+
+def media_type(file: File) -> str:
+    bare = clean(file.media_type).partition(";")[0].strip().lower()
+    return "image/jpeg" if bare == "image/jpg" else bare
+
+
+def encoded(file: File) -> str:
+    return base64.b64encode(file.data).decode()

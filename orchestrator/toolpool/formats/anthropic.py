@@ -1,0 +1,89 @@
+"""Anthropic Messages."""
+
+from collections.abc import Sequence
+
+from toolpool.formats._base import (
+    IMAGE_TYPES,
+    Json,
+    Node,
+    RawCall,
+    Turn,
+    clean,
+    encoded,
+    failed,
+    id_of,
+    kind_of,
+    malformed,
+    media_type,
+    new_call,
+    resembles_call,
+    streamed,
+    text_of,
+)
+from toolpool.formats._schemas import plain_root
+from toolpool.formats._strict import ANTHROPIC, strict_schema
+from toolpool_shared.contract import Contract
+from toolpool_shared.results import File, Result
+
+_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_", "input_json")
+
+
+def unwrap(node: Node) -> Turn | None:
+    if kind_of(node).startswith(_EVENTS):
+        raise streamed("with the Anthropic SDK, `stream.get_final_message()`")
+    if "stop_reason" not in node or not isinstance(node.get("content"), list | tuple) or node.get("tool_calls"):
+        return None
+    # Only the snapshot of a stream that broke off has no stop reason.
+    return Turn(node["content"], node["stop_reason"] or "unfinished")
+
+
+def owns(entry: Node) -> bool:
+    return kind_of(entry).endswith("tool_use") and "toolUseId" not in entry
+
+
+def read(entry: Node) -> RawCall | None:
+    if entry.get("type") == "tool_use":
+        toolset = entry.get("toolset_name")
+        echo = {"toolset_name": clean(toolset)} if isinstance(toolset, str) else None
+        return new_call(entry.get("id"), entry.get("name"), entry.get("input"), echo)
+    return malformed(entry, "a `tool_use` block") if resembles_call(entry) and not owns(entry) else None
+
+
+def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
+    blocks = []
+    for call, result in pairs:
+        text = text_of(result)
+        block: Json = {"type": "tool_result", "tool_use_id": id_of(call, result), "content": text}
+        if failed(result):
+            block["is_error"] = True
+        elif files := [native for file in result.files if (native := _block(file))]:
+            block["content"] = [{"type": "text", "text": text}, *files] if text.strip() else files
+        if call.echo:
+            block.update(call.echo)
+        blocks.append(block)
+    return [{"role": "user", "content": blocks}]
+
+
+def _block(file: File) -> Json | None:
+    media = media_type(file)
+    if media in IMAGE_TYPES:
+        return {"type": "image", "source": {"type": "base64", "media_type": media, "data": encoded(file)}}
+    if media == "application/pdf":
+        source = {"type": "base64", "media_type": media, "data": encoded(file)}
+    elif media.startswith("text/") and file.data.strip():
+        source = {"type": "text", "media_type": "text/plain", "data": file.data.decode(errors="replace")}
+    else:
+        return None
+    return {"type": "document", "source": source, **({"title": clean(file.name)} if file.name else {})}
+
+
+def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]:
+    return [
+        {
+            "name": contract.name,
+            "description": clean(contract.description),
+            "input_schema": strict_schema(contract, ANTHROPIC) if strict else plain_root(contract),
+            **({"strict": True} if strict else {}),
+        }
+        for contract in contracts
+    ]

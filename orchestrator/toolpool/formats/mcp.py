@@ -1,0 +1,90 @@
+"""MCP `tools/call` requests and their JSON-RPC responses."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from toolpool.formats._base import (
+    Json,
+    Node,
+    RawCall,
+    Turn,
+    clean,
+    encoded,
+    failed,
+    malformed,
+    media_type,
+    new_call,
+    text_of,
+    value_of,
+    view,
+)
+from toolpool.formats._schemas import inlined
+from toolpool_shared.contract import Contract, Policy
+from toolpool_shared.results import File, Result, Status
+
+_INVALID_PARAMS = -32602
+
+
+def unwrap(node: Node) -> Turn | None:
+    return None
+
+
+def owns(entry: Node) -> bool:
+    return entry.get("method") == "tools/call"
+
+
+def read(entry: Node) -> RawCall:
+    if not owns(entry):
+        return malformed(entry, "a `tools/call` request")
+    params = view(entry.get("params"))
+    return new_call(entry.get("id"), params.get("name"), params.get("arguments"))
+
+
+def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
+    messages = []
+    for call, result in pairs:
+        message: Json = {"jsonrpc": "2.0", "id": clean(call.id) if isinstance(call.id, str) else call.id}
+        if result.status is Status.UNKNOWN_TOOL:
+            message["error"] = {"code": _INVALID_PARAMS, "message": text_of(result)}
+        else:
+            message["result"] = call_result(result)
+        messages.append(message)
+    return messages
+
+
+def call_result(result: Result) -> Json:
+    """A `CallToolResult` that is valid in every revision of the protocol."""
+    content = [{"type": "text", "text": text_of(result)}]
+    content += [_block(file, f"{result.id}/{number}") for number, file in enumerate(result.files)]
+    reply: Json = {"content": content, "isError": failed(result), "resultType": "complete"}
+    if isinstance(result.value, dict) and isinstance(value := value_of(result), dict):
+        reply["structuredContent"] = value
+    return reply
+
+
+def _block(file: File, place: str) -> Json:
+    media = media_type(file)
+    if media.startswith(("image/", "audio/")):
+        return {"type": media.partition("/")[0], "data": encoded(file), "mimeType": media}
+    uri = "toolpool://files/" + quote(clean(f"{place}/{file.name or 'file'}"))
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": media, "blob": encoded(file)}}
+
+
+def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]:
+    # No `outputSchema`: it would demand structured content of every result, and one whose text was cut has none.
+    return [
+        {
+            "name": contract.name,
+            "description": clean(contract.description),
+            "inputSchema": inlined(contract),
+            "annotations": _hints(contract.policy),
+        }
+        for contract in contracts
+    ]
+
+
+def _hints(policy: Policy) -> Json:
+    if not policy.effect:
+        return {"readOnlyHint": True}
+    # `retry_safe` covers the pool's own attempts. A client's repeat is a new call, unless `key` ties the two together.
+    return {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": bool(policy.key)}
