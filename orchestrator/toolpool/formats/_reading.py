@@ -43,7 +43,9 @@ def read_calls(payload: object, format: str | None = None) -> tuple[str, list[Ra
     if any(named.owns(view(entry)) for entry in turn.entries):
         return format, _read(named, turn)
     calls = _read(MODULES[found], turn)
-    if calls and found != "plain" and {found, format} != {"openai", "ollama"}:
+    # Bare `{"id", "name", "args"}` calls are Gemini's as much as LangChain's.
+    bare = format == "gemini" and found == "langchain" and not any("type" in view(entry) for entry in turn.entries)
+    if calls and found != "plain" and {found, format} != {"openai", "ollama"} and not bare:
         raise UsageError(f"These calls are in the {found} format, not {format}. Leave `format` out, or correct it.")
     return format, calls
 

@@ -31,7 +31,8 @@ _FINISH = "with the OpenAI SDK, `stream.get_final_completion()`"
 
 def unwrap(node: Node) -> Turn | None:
     if "choices" not in node:
-        return _choice(node) if "finish_reason" in node or ("delta" in node and "type" not in node) else None
+        is_choice = ("finish_reason" in node and "message" in node) or ("delta" in node and "type" not in node)
+        return _choice(node) if is_choice else None
     if node.get("object") == "chat.completion.chunk":
         raise streamed(_FINISH)
     turns = [_choice(view(choice)) for choice in listed(node["choices"], "choices")]
