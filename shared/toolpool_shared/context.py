@@ -52,6 +52,7 @@ class Context:
     idempotency_key: str | None = None
     cancelled: bool = False
     state: Any = None
+    tool: str = ""
     _on_progress: ProgressSink | None = field(default=None, repr=False)
 
     def progress(self, message: str, done: float | None = None, total: float | None = None) -> None:

@@ -22,10 +22,6 @@ class LimitRule(_Data):
     per: tuple[str, ...] = ()
     max_wait: float | None = None
 
-    @property
-    def id(self) -> str:
-        return f"{self.kind}:{self.name}"
-
 
 class Policy(_Data):
     """Who may run a tool, how often, and what happens when it is interrupted."""

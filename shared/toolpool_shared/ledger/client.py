@@ -1,0 +1,191 @@
+"""A typed function in front of each transition. Its `.lua` file describes the request and the reply."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from secrets import token_hex
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from toolpool_shared.ledger.link import Link
+from toolpool_shared.ledger.records import FORMAT_VERSION, Plan, digest, milliseconds
+from toolpool_shared.ledger.scripts import add_blob, invocation
+from toolpool_shared.logs import log
+from toolpool_shared.settings import Settings
+from toolpool_shared.tracing import Tracing
+
+# No script takes more calls or bytes than this, so that none blocks Redis for long.
+PIECE = 200
+PIECE_BYTES = 4 * 2**20
+_REPLICA_WAIT_MS = 1000
+
+
+class Ledger:
+    """Use it from one event loop."""
+
+    def __init__(self, settings: Settings, *, in_worker: bool = False) -> None:
+        self.settings = settings
+        self.prefix = f"{settings.namespace}:"
+        self.link = Link(settings)
+        self.tracing = Tracing(settings.trace_content)
+        self.lease = milliseconds(settings.lease_seconds)
+        # Told in how many seconds a timer falls due.
+        self.on_due: Callable[[float], None] = lambda seconds: None
+        self._in_worker = in_worker
+
+    async def _run(
+        self, name: str, request: dict[str, Any], blobs: list[bytes] | None = None, timeout: float | None = None
+    ) -> Any:
+        command = invocation(name, self.prefix, request, blobs)
+        size = sum(map(len, blobs or ()))
+        return from_json((await self.link.send([command], script_name=name, timeout=timeout, size=size))[0])
+
+    async def _change(self, name: str, request: dict[str, Any], blobs: list[bytes] | None = None) -> Any:
+        return (await self._change_and_copy(name, request, blobs, replicas=0))[0]
+
+    async def _change_and_copy(
+        self, name: str, request: dict[str, Any], blobs: list[bytes] | None, replicas: int
+    ) -> tuple[Any, bool]:
+        """Also tells whether the change has reached that many replicas."""
+        if not self._in_worker and not self.tracing.enabled:
+            request["untraced"] = True
+        commands = [invocation(name, self.prefix, request, blobs)]
+        if replicas:
+            commands.append(("WAIT", replicas, _REPLICA_WAIT_MS))
+        replies = await self.link.send(commands, script_name=name, size=sum(map(len, blobs or ())))
+        reply, due, notices, ended = from_json(replies[0])
+        if due is not None:
+            self.on_due(due / 1000)
+        for event, call_id, tool, trace_id in notices:
+            log.warning(event, call_id=call_id, batch_id=call_id.partition("-")[0], tool=tool, trace_id=trace_id)
+        if ended:
+            self.tracing.record_ended(ended)
+        return reply, not replicas or replies[1] >= replicas
+
+    async def stage(self, plan: Plan, specs: list[bytes]) -> int:
+        """Stores all but the first piece of a large turn. Returns how many calls are left for `submit`."""
+        first, *rest = pieces(specs) or [range(0)]
+        for piece in rest:
+            fields = [(b"s%d" % i, specs[i], b"c%d" % i, to_json(plan.calls[i])) for i in piece]
+            await self._run("stage", {"batch": plan.id}, [part for call in fields for part in call])
+        return len(first)
+
+    async def submit(self, turns: Sequence[tuple[Plan, list[bytes]]]) -> list[str]:
+        """Each plan comes with the encoded specs that were not staged."""
+        blobs: list[bytes] = []
+        request = {
+            "turns": [self._describe(plan, specs, blobs) for plan, specs in turns],
+            "max_backlog": self.settings.max_backlog,
+            "max_memory": self.settings.max_memory_fraction,
+        }
+        replies: list[str] = (await self._change_and_copy("submit", request, blobs, self.settings.wait_replicas))[0]
+        return replies
+
+    def _describe(self, plan: Plan, specs: list[bytes], blobs: list[bytes]) -> dict[str, Any]:
+        meta = {
+            "version": FORMAT_VERSION,
+            "size": len(plan.calls),
+            "tenant": digest(plan.head.get("tenant"), length=16),
+            "keep": milliseconds(self.settings.retention_seconds),
+            "trace_id": plan.head["trace"][3:35],
+            "trace": plan.head["trace"] if plan.head.get("traced") else None,
+            "rootless": plan.rootless or None,
+            "deadline": None if plan.deadline is None else milliseconds(plan.deadline),
+            "width": plan.max_parallel,
+            "pending": plan.pending or None,
+            "watchers": plan.watcher and {plan.watcher: "answers"},
+        }
+        repairs = Counter(f"{spec['tool']}|{kind}" for spec in plan.specs for kind in spec.get("repairs", ()))
+        described = {
+            "id": plan.id,
+            "revision": plan.revision,
+            "forced": plan.forced or None,
+            "meta": present(meta),
+            "calls": plan.calls[: len(specs)],
+            "staged": len(plan.calls) - len(specs),
+            "repairs": repairs or None,
+            "head": add_blob(blobs, to_json(plan.head)),
+            "secrets": add_blob(blobs, to_json(plan.secrets)) if plan.secrets else None,
+            "chord": add_blob(blobs, plan.chord) if plan.chord else None,
+            "specs": len(blobs) + 3,
+        }
+        blobs += specs
+        return present(described)
+
+    async def admit(self, request: dict[str, Any], blobs: list[bytes], *, effects: bool) -> tuple[list[Any], bool]:
+        """Returns the grants, and whether they have reached enough replicas for an effect to start."""
+        replicas = self.settings.wait_replicas if effects else 0
+        return await self._change_and_copy("admit", {**request, "lease": self.lease}, blobs, replicas)
+
+    async def finish(self, reports: list[dict[str, Any]], blobs: list[bytes]) -> None:
+        await self._change("finish", {"reports": reports}, blobs)
+
+    async def renew(self, attempts: Sequence[str]) -> list[int]:
+        # A half-open connection must be noticed while there is still time to renew on another.
+        timeout = min(max(self.settings.lease_seconds / 4, 0.25), self.settings.socket_timeout_seconds)
+        replies: list[int] = await self._run("renew", {"lease": self.lease, "attempts": attempts}, timeout=timeout)
+        return replies
+
+    async def sweep(self) -> list[str]:
+        """Returns the batches whose chord body is due."""
+        reply = await self._change("sweep", {"takes_spans": self._in_worker and self.tracing.enabled})
+        return list(reply.get("chords", ()))
+
+    async def cancel(self, batch_id: str, index: int | None = None) -> None:
+        await self._change("cancel", present({"batch": batch_id, "index": index}))
+
+    async def decide(self, call_id: str, *, by: str, approve: bool, reason: str | None) -> dict[str, Any]:
+        request = {"id": call_id, "token": token_hex(8), "by": by, "approve": approve, "reason": reason}
+        return dict(await self._change("decide", present(request)))
+
+    async def resolve(self, call_id: str, *, by: str, happened: bool, body: bytes) -> dict[str, Any]:
+        request = {"id": call_id, "token": token_hex(8), "by": by, "happened": happened, "body": 3}
+        return dict(await self._change("resolve", request, [body]))
+
+    async def watch(self, inbox: str, turns: Sequence[tuple[str, str]]) -> list[Any]:
+        return list(await self._run("watch", {"inbox": inbox, "turns": turns}))
+
+    async def listen(self, inbox: str) -> list[bytes]:
+        """Waits up to a second for news."""
+        command = ("BLMPOP", 1, 1, f"{self.prefix}inbox:{inbox}", "LEFT", "COUNT", PIECE)
+        (reply,) = await self.link.send([command], timeout=1 + self.settings.socket_timeout_seconds)
+        return list(reply[1]) if reply else []
+
+    async def send_chord(self, batch_id: str, queues: list[str], message: bytes) -> None:
+        await self._change("send_chord", {"batch": batch_id, "queues": queues}, [message])
+
+    async def leave_probe(self, seconds: int) -> str:
+        """Returns a key by which another client can tell whether it talks to this database."""
+        return str(await self._run("probe", {"seconds": seconds, "token": token_hex(8)}))
+
+    async def register(self, request: dict[str, Any], manifest: list[bytes] | None = None) -> bool:
+        grace = milliseconds(self.settings.grace_seconds)
+        return bool(await self._run("register", {**request, "lease": self.lease, "grace": grace}, manifest))
+
+    async def leave(self, worker: str) -> None:
+        await self._run("leave", {"worker": worker})
+
+    async def ring(self, worker: str) -> None:
+        await self._run("ring", {"worker": worker})
+
+    async def read_catalogue(self, revision: str | None) -> dict[str, Any] | None:
+        """None if `revision` is current."""
+        return await self._run("read_catalogue", present({"revision": revision})) or None
+
+    async def split(self, tool: str, weights: dict[str, float] | None) -> None:
+        await self._run("split", present({"tool": tool, "weights": weights and to_json(weights).decode()}))
+
+
+def present(fields: dict[str, Any]) -> dict[str, Any]:
+    """Drops what is None: to Lua, a JSON null is true."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def pieces(blobs: Iterable[bytes]) -> list[range]:
+    found, start, size, end = [], 0, 0, 0
+    for end, blob in enumerate(blobs, 1):
+        size += len(blob)
+        if end - start == PIECE or size >= PIECE_BYTES:
+            found.append(range(start, end))
+            start, size = end, 0
+    return [*found, range(start, end)] if end > start else found

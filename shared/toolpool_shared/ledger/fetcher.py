@@ -1,0 +1,57 @@
+"""The blocking read by which a Celery consumer takes messages."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from pydantic_core import from_json
+
+from toolpool_shared.address import Address
+from toolpool_shared.ledger.client import PIECE
+from toolpool_shared.ledger.records import milliseconds
+from toolpool_shared.ledger.scripts import invocation, script
+from toolpool_shared.settings import Settings
+
+
+def queue_name(settings: Settings, route: str) -> str:
+    return f"{settings.namespace}:queue:{route}"
+
+
+class Fetcher:
+    """Waits on one bell per crew, not on the queues, so that a thousand tools cost no more than ten."""
+
+    def __init__(self, settings: Settings, worker: str) -> None:
+        self._prefix = f"{settings.namespace}:"
+        self._lease = milliseconds(settings.lease_seconds)
+        self._worker = worker
+        self._pool = Address(settings).pool(redis, socket_timeout=settings.socket_timeout_seconds + 1)
+        self._connection = self._pool.make_connection()
+        self._numbers = itertools.count()
+
+    def fetch(self, room: int, crews: Sequence[tuple[str, int]], wait: float) -> tuple[str, list[Any], dict[str, Any]]:
+        """Returns the token under which the calls are leased, the calls, and their turns."""
+        number = next(self._numbers)
+        token = f"{self._worker}.{number}"
+        first = number % len(crews)  # Crews take turns at being served first.
+        crews = [*crews[first:], *crews[:first]]
+        bells = [f"{self._prefix}bell:{name}" for name in (self._worker, *(crew for crew, _ in crews))]
+        request = {"token": token, "lease": self._lease, "room": min(room, PIECE), "crews": crews}
+        connection = self._connection
+        try:
+            if not connection.is_connected:
+                connection.connect()
+                connection.send_command("SCRIPT", "LOAD", script("fetch").source)
+                connection.read_response()
+            # Redis runs the script the moment the bell rings, with no round trip between them.
+            commands = [("BLPOP", *bells, wait), invocation("fetch", self._prefix, request)]
+            connection.send_packed_command([b"".join(connection.pack_commands(commands))], check_health=False)
+            connection.read_response()
+            calls, turns = from_json(connection.read_response())
+        except BaseException:
+            connection.disconnect()
+            raise
+        return token, calls, turns
+
+    def close(self) -> None:
+        self._connection.disconnect()

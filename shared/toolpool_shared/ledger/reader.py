@@ -1,0 +1,202 @@
+"""Reads turns, calls, results and events out of the ledger."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_core import from_json
+
+from toolpool_shared.answers import build_result
+from toolpool_shared.contract import Contract
+from toolpool_shared.errors import NotFound, UsageError
+from toolpool_shared.ledger.client import PIECE, Ledger
+from toolpool_shared.ledger.records import FORMAT_VERSION, Head, Spec, split_id
+from toolpool_shared.results import Call, CallState, Event, Result, Step
+
+
+@dataclass(slots=True)
+class Turn:
+    id: str
+    head: Head
+    meta: dict[str, Any]
+
+    @property
+    def size(self) -> int:
+        return int(self.meta["size"])
+
+    def result(self, index: int, spec: Spec, stored: Any, *, whole: bool = False) -> Result:
+        return build_result(f"{self.id}-{index}", spec, stored, self.head["trace"][3:35], whole=whole)
+
+
+def _parse(stored: bytes | None) -> Any:
+    return None if stored is None else from_json(stored)
+
+
+def _missing(kind: str, id: object) -> NotFound:
+    return NotFound(f"No {kind} has the id {str(id)[:80]!r}. It may have expired, or belong to another tenant.")
+
+
+class Reader:
+    def __init__(self, ledger: Ledger) -> None:
+        self._send = ledger.link.send
+        self._prefix = ledger.prefix
+
+    async def _turns(self, batch_ids: Sequence[str]) -> list[Turn | None]:
+        replies = await self._send([("HMGET", f"{self._prefix}turn:{id}", "head", "meta") for id in batch_ids])
+        turns = [
+            Turn(id, from_json(head), from_json(meta)) if meta else None
+            for id, (head, meta) in zip(batch_ids, replies, strict=True)
+        ]
+        if any(turn and turn.meta["version"] > FORMAT_VERSION for turn in turns):
+            raise UsageError("A later release of toolpool wrote this record. Upgrade to read it.")
+        return turns
+
+    async def find(self, id: object, kind: str, tenant: str | None = None) -> tuple[Turn, int]:
+        """The turn of a batch or a call, and the call's index. With a tenant, another's is not found."""
+        batch_id, index = split_id(id) or (None, None)
+        turn = (await self._turns([batch_id]))[0] if batch_id and (index is None) == (kind == "batch") else None
+        if not turn or (index or -1) >= turn.size or (tenant is not None and turn.head.get("tenant") != tenant):
+            raise _missing(kind, id)
+        return turn, index or 0
+
+    async def fields(self, turn: Turn, kinds: str, indexes: Sequence[int]) -> list[list[Any]]:
+        """For each call, its fields of these kinds: s (spec), c (state), r (result), l (later), x (traceback)."""
+        rows = []
+        for start in range(0, len(indexes), PIECE):
+            names = [f"{kind}{index}" for index in indexes[start : start + PIECE] for kind in kinds]
+            ((meta, *stored),) = await self._send([("HMGET", f"{self._prefix}turn:{turn.id}", "meta", *names)])
+            if meta is None:
+                raise _missing("batch", turn.id)
+            rows += [list(map(_parse, stored[i : i + len(kinds)])) for i in range(0, len(stored), len(kinds))]
+        return rows
+
+    async def results(self, turn: Turn) -> tuple[list[Spec], list[Result]]:
+        """The answers that a finished turn was given."""
+        rows = await self.fields(turn, "sr", range(turn.size))
+        return [spec for spec, _ in rows], [turn.result(i, spec, stored) for i, (spec, stored) in enumerate(rows)]
+
+    async def latest(self, turn: Turn, index: int, *, whole: bool = False) -> Result | None:
+        ((spec, first, later),) = await self.fields(turn, "srl", [index])
+        return turn.result(index, spec, later or first, whole=whole) if first else None
+
+    async def events(self, turn: Turn, after: int) -> list[Event]:
+        """The next piece of a turn's events. They are numbered from 1."""
+        (stored,) = await self._send([("LRANGE", f"{self._prefix}events:{turn.id}", after, after + PIECE - 1)])
+        entries: list[Any] = [one if isinstance(one, list) else ["result", one] for one in map(from_json, stored)]
+        indexes = list({index for kind, index, *_ in entries if kind != "progress"})
+        rows = dict(zip(indexes, await self.fields(turn, "srl", indexes), strict=True))
+        events = []
+        for seq, (kind, index, *rest) in enumerate(entries, after + 1):
+            if kind == "progress":
+                details = rest[0]
+            elif kind == "approval":
+                details = {"message": f"{rows[index][0]['tool']} is waiting for approval."}
+            else:
+                spec, first, later = rows[index]
+                kind, details = "result", {"result": turn.result(index, spec, later if kind == "later" else first)}
+            events.append(Event(seq=seq, kind=kind, call_id=f"{turn.id}-{index}", **details))
+        return events
+
+    async def chord(self, turn: Turn) -> dict[str, Any] | None:
+        chord: dict[str, Any] | None = _parse(
+            (await self._send([("HGET", f"{self._prefix}turn:{turn.id}", "chord")]))[0]
+        )
+        return chord
+
+    async def contracts(self, hashes: Sequence[str]) -> dict[str, Contract]:
+        found: dict[str, Contract] = {}
+        for start in range(0, len(hashes), PIECE):
+            piece = hashes[start : start + PIECE]
+            (stored,) = await self._send([("MGET", *(f"{self._prefix}contract:{hash}" for hash in piece))])
+            found |= {hash: Contract.model_validate_json(one) for hash, one in zip(piece, stored, strict=True) if one}
+        return found
+
+    async def describe(self, turn: Turn, indexes: Sequence[int]) -> list[Call]:
+        def moment(offset: int) -> datetime:
+            return datetime.fromtimestamp((turn.meta["at"] + offset) / 1000, UTC)
+
+        calls = []
+        rows = await self.fields(turn, "scrlx", indexes)
+        for index, (spec, call, first, later, traceback) in zip(indexes, rows, strict=True):
+            steps = [(0, "submitted"), *call.get("history", ())]
+            calls.append(
+                Call(
+                    id=f"{turn.id}-{index}",
+                    batch_id=turn.id,
+                    turn=turn.head.get("turn"),
+                    tool=spec["tool"],
+                    arguments=spec["arguments"],
+                    tenant=turn.head.get("tenant"),
+                    user=turn.head.get("user"),
+                    data=turn.head.get("data"),
+                    state=_state_of(call),
+                    created_at=moment(0),
+                    decided_by=call.get("by"),
+                    result=turn.result(index, spec, later or first) if first else None,
+                    history=tuple(
+                        Step(at=moment(at), kind=kind, detail=(rest or [None])[0]) for at, kind, *rest in steps
+                    ),
+                    traceback=traceback,
+                )
+            )
+        return calls
+
+    async def calls(
+        self,
+        *,
+        state: str | None,
+        tenant: str | None,
+        tool: str | None,
+        turn: str | None,
+        limit: int,
+        after: str | None,
+    ) -> list[Call]:
+        """Oldest first."""
+        start, passed = (split_id(after) if after else ("", None)) or ("", None)
+        if after and passed is None:
+            raise UsageError(f"after= takes the id of a call, not {after[:80]!r}.")
+        found: list[Call] = []
+        async for record in self._scan(state, start):
+            if tenant not in (None, record.head.get("tenant")) or turn not in (None, record.head.get("turn")):
+                continue
+            first = passed + 1 if passed is not None and record.id == start else 0
+            try:
+                states = await self.fields(record, "c", range(first, record.size))
+                wanted = [
+                    index
+                    for index, (call,) in enumerate(states, first)
+                    if state in (None, _state_of(call)) and tool in (None, call.get("tool"))
+                ]
+                calls = await self.describe(record, wanted[: limit - len(found)])
+            except NotFound:
+                continue
+            found += [call for call in calls if state in (None, call.state)]
+            if len(found) >= limit:
+                break
+        return found
+
+    async def _scan(self, state: str | None, start: str) -> AsyncIterator[Turn]:
+        """The turns that may hold a call in this state, from the narrowest index that has them all."""
+        if state in ("unknown", "awaiting_approval"):
+            indexes = [f"calls:{state}"]
+        else:
+            indexes = ["turns:open", *(["turns:closed"] if state in (None, "done") else [])]
+        lowest = f"[{start}"
+        while True:
+            pages = await self._send(
+                [("ZRANGEBYLEX", self._prefix + index, lowest, "+", "LIMIT", 0, PIECE) for index in indexes]
+            )
+            members = sorted(member.decode() for page in pages for member in page)[:PIECE]
+            batch_ids = list(dict.fromkeys(member.partition("-")[0] for member in members))
+            if not batch_ids:
+                return
+            for turn in await self._turns(batch_ids):
+                if turn:
+                    yield turn
+            lowest = f"({batch_ids[-1]}."  # past every call of that turn
+
+
+def _state_of(call: dict[str, Any]) -> CallState:
+    state: CallState = call.get("state", "parked")
+    return "unknown" if call.get("answer") == "outcome_unknown" and state != "done" else state

@@ -1,0 +1,94 @@
+"""The JSON that Python stores in the ledger. This is stored data: add fields, but never change one."""
+
+import hashlib
+import os
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Any, NotRequired, TypedDict
+
+FORMAT_VERSION = 1
+
+_ID = re.compile(r"([0-9a-f]{28})(?:-(0|[1-9][0-9]{0,4}))?")
+
+
+class Head(TypedDict):
+    """What a turn's calls share."""
+
+    format: str
+    trace: str  # the W3C traceparent of the turn's span
+    traced: NotRequired[bool]
+    turn: NotRequired[str]
+    tenant: NotRequired[str]
+    user: NotRequired[str]
+    roles: NotRequired[list[str]]
+    data: NotRequired[dict[str, Any]]
+
+
+class Effect(TypedDict):
+    """Hashes that identify an effect."""
+
+    key: str
+    arguments: str
+    family: str  # the key without a repeatable call's ordinal
+    mark: str  # the same caller's identical call, in whatever turn
+
+
+class Spec(TypedDict):
+    """One call, as submitted."""
+
+    id: str | int | None  # the model's
+    tool: str
+    arguments: Any
+    contracts: NotRequired[list[str]]
+    sent_as: NotRequired[str]
+    echo: NotRequired[dict[str, Any]]
+    max_result: NotRequired[int]
+    repairs: NotRequired[list[str]]
+    effect: NotRequired[Effect]
+    body: NotRequired[dict[str, Any]]  # the answer, if the orchestrator gave it
+
+
+@dataclass(slots=True)
+class Plan:
+    """A turn that is ready to be submitted."""
+
+    id: str
+    head: Head
+    revision: str
+    specs: list[Spec] = field(default_factory=list)
+    # Per call: `tool`, and its `route` or the status of its `refusal`.
+    calls: list[dict[str, str]] = field(default_factory=list)
+    secrets: dict[str, Any] | None = None
+    chord: bytes | None = None
+    deadline: float | None = None
+    max_parallel: int | None = None
+    pending: bool = False
+    rootless: bool = False
+    forced: bool = False  # Record it even if Redis is nearly full: a chord's body must still be sent.
+    watcher: str | None = None
+
+
+def digest(*parts: str | bytes | None, length: int = 32) -> str:
+    """Users' text enters key names only as this hash. No two lists of parts encode alike."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        hasher.update(b"-" if data is None else b"%d:%b" % (len(data), data))
+    return hasher.hexdigest()[:length]
+
+
+def new_batch_id() -> str:
+    """Sorts by time, and cannot be guessed."""
+    return f"{time.time_ns() // 1000:013x}{os.urandom(8).hex()[:15]}"
+
+
+def split_id(id: object) -> tuple[str, int | None] | None:
+    """The batch and index of a call id, or the batch alone of a batch id."""
+    match = _ID.fullmatch(id) if isinstance(id, str) else None
+    return (match[1], int(match[2]) if match[2] else None) if match else None
+
+
+def milliseconds(seconds: float) -> int:
+    # Lua's JSON keeps 14 digits, and nothing waits for more than a century.
+    return min(round(seconds * 1000), 3 * 10**12)

@@ -1,0 +1,59 @@
+"""Runs the sweep on time, and sends the chord bodies that it finds due."""
+
+import asyncio
+import base64
+import math
+from contextlib import suppress
+
+from pydantic_core import from_json, to_json
+
+from toolpool_shared.errors import NotFound
+from toolpool_shared.ledger.client import Ledger
+from toolpool_shared.ledger.reader import Reader
+from toolpool_shared.logs import log
+
+_INTERVAL = 0.25
+
+
+class Sweeper:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._reader = Reader(ledger)
+        self._due = math.inf
+        self._alarm: asyncio.TimerHandle | None = None
+        self._rung = asyncio.Event()
+        ledger.on_due = self._sweep_in
+
+    def _sweep_in(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.time() + min(seconds, _INTERVAL)
+        if due < self._due:
+            if self._alarm:
+                self._alarm.cancel()
+            self._due, self._alarm = due, loop.call_at(due, self._rung.set)
+
+    async def step(self) -> None:
+        """Waits until a timer falls due or the interval has passed, and sweeps."""
+        self._sweep_in(_INTERVAL)
+        await self._rung.wait()
+        self._rung.clear()
+        self._due = math.inf
+        await self.sweep()
+
+    async def sweep(self) -> None:
+        for batch_id in await self._ledger.sweep():
+            with suppress(NotFound):
+                await self._send_chord(batch_id)
+
+    async def _send_chord(self, batch_id: str) -> None:
+        turn, _ = await self._reader.find(batch_id, "batch")
+        chord = await self._reader.chord(turn)
+        if chord is None:
+            return
+        message = chord["message"]
+        if not chord["immutable"]:
+            body = from_json(base64.b64decode(message["body"]))
+            body[0][0] = [result.model_dump(mode="json") for result in (await self._reader.results(turn))[1]]
+            message["body"] = base64.b64encode(to_json(body)).decode()
+        await self._ledger.send_chord(batch_id, chord["queues"], to_json(message))
+        log.debug("chord_sent", batch_id=batch_id)

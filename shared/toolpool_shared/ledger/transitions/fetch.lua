@@ -1,0 +1,54 @@
+-- Takes messages off the queues, and leases their calls to the worker in the same step.
+-- uses: base
+-- request: token, lease, room, crews: [[crew, room]]
+-- reply: [[[route, message, spec]], {batch: [head, secrets]}]
+local room, taken, leases, by_turn = request.room, {}, {}, {}
+
+local function take(route, most)
+  local messages = redis_call('RPOP', P .. 'queue:' .. route, most) or {}
+  local ids, kept = {}, 0
+  for i, message in ipairs(messages) do ids[i] = string.match(message, '^{"headers":{"id":"([%w%-]+)"') or '' end
+  if not ids[1] then return 0, true end
+  local sent, seen = redis_call('ZMSCORE', P .. 'sent:' .. route, unpack(ids)), {}
+  redis_call('ZREM', P .. 'sent:' .. route, unpack(ids))
+  for i, id in ipairs(ids) do
+    if sent[i] and not seen[id] then
+      local batch, index = split_id(id)
+      seen[id], kept = true, kept + 1
+      taken[#taken + 1] = { route = route, message = messages[i] }
+      append(by_turn, batch, 's' .. index, taken[#taken])
+      leases[#leases + 1] = now + request.lease
+      leases[#leases + 1] = id .. ' ' .. request.token
+    end
+  end
+  return kept, #messages < most
+end
+
+for _, wanted in ipairs(request.crews) do
+  local crew, left = wanted[1], math.min(wanted[2], room)
+  local ready = P .. 'ready:' .. crew
+  local routes = redis_call('SRANDMEMBER', ready, left)
+  for i, route in ipairs(routes) do
+    local kept, drained = take(route, math.ceil(left / (#routes - i + 1)))
+    left, room = left - kept, room - kept
+    if drained then redis_call('SREM', ready, route) end
+  end
+  if redis_call('EXISTS', ready) == 1 then ring(crew) end
+end
+if not taken[1] then return '[[],{}]' end
+
+redis_call('ZADD', LEASES, unpack(leases))
+local heads, calls = {}, {}
+for batch, pairs_ in pairs(by_turn) do
+  local fields = {}
+  for i = 1, #pairs_, 2 do fields[#fields + 1] = pairs_[i] end
+  local stored = redis_call('HMGET', P .. 'turn:' .. batch, 'head', 'secrets', unpack(fields))
+  for i = 1, #fields do pairs_[2 * i].spec = stored[i + 2] end
+  if stored[1] then heads[#heads + 1] = '"' .. batch .. '":[' .. stored[1] .. ',' .. (stored[2] or 'null') .. ']' end
+end
+for _, call in ipairs(taken) do
+  if call.spec then
+    calls[#calls + 1] = '["' .. call.route .. '",' .. call.message .. ',' .. call.spec .. ']'
+  end
+end
+return '[[' .. concat(calls, ',') .. '],{' .. concat(heads, ',') .. '}]'

@@ -1,0 +1,6 @@
+-- Leaves a key that no other database has.
+-- uses: base
+-- request: token, seconds
+-- reply: the key
+redis_call('SET', P .. 'probe:' .. request.token, 1, 'EX', request.seconds)
+return encode(P .. 'probe:' .. request.token)

@@ -1,0 +1,65 @@
+-- Records turns and queues their calls. A turn is accepted whole or not at all, and once, however often it is sent.
+-- uses: calls
+-- request: max_backlog, max_memory, turns: [{id, revision, meta, calls, staged, head, secrets, chord, specs, repairs}]
+-- reply: per turn "ok", "stale" (planned against an old catalogue), "backlog", "memory" or "unstaged"
+local function memory_is_short()
+  local checked = redis_call('GET', P .. 'memory')
+  if not checked then
+    local info = redis.pcall('INFO', 'memory')
+    if type(info) ~= 'string' then info = '' end
+    local used = tonumber(string.match(info, 'used_memory:(%d+)')) or 0
+    local most = tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0
+    if most > 0 then return used > most * request.max_memory end
+    -- With no limit set there is no need to ask on every turn.
+    redis_call('SET', P .. 'memory', 'unlimited', 'PX', 20)
+  end
+  return false
+end
+
+local revision = redis_call('GET', P .. 'revision') or ''
+local backlog = tonumber(redis_call('HGET', COUNTS, 'backlog')) or 0
+local short = memory_is_short()
+
+local function refusal(plan, key)
+  if plan.staged > 0 and redis_call('HLEN', key) ~= plan.staged * 2 then return 'unstaged' end
+  if plan.forced then return nil end
+  if plan.revision ~= revision then return 'stale' end
+  if short then return 'memory' end
+  if backlog + plan.meta.size > request.max_backlog then return 'backlog' end
+end
+
+local function submit(plan)
+  local key, meta = P .. 'turn:' .. plan.id, plan.meta
+  if redis_call('HEXISTS', key, 'meta') == 1 then return 'ok' end
+  local refused = refusal(plan, key)
+  if refused then
+    redis_call('UNLINK', key)
+    return refused
+  end
+  if plan.staged > 0 then redis_call('PERSIST', key) end
+  meta.at, meta.open, meta.undone, meta.fed = now, meta.size, meta.size, 0
+  meta.busy = meta.width and 0 or nil
+  meta.sequence = redis_call('INCRBY', P .. 'sequence', meta.size) - meta.size
+  if meta.deadline then
+    meta.deadline = now + meta.deadline
+    arm('d' .. plan.id, meta.deadline)
+  end
+  local turn = adopt_turn(plan.id, meta)
+  store(turn, 'head', ARGV[plan.head])
+  if plan.secrets then meta.secrets, turn.fields.secrets = true, ARGV[plan.secrets] end
+  if plan.chord then meta.chord, turn.fields.chord = true, ARGV[plan.chord] end
+  for i, call in ipairs(plan.calls) do
+    adopt_call(turn, tostring(i - 1), call)
+    store(turn, 's' .. (i - 1), ARGV[plan.specs + i - 1])
+  end
+  for name, times in pairs(plan.repairs or {}) do count('repairs|' .. name, times) end
+  redis_call('ZADD', P .. 'turns:open', 0, plan.id)
+  count('backlog', meta.size)
+  backlog = backlog + meta.size
+  turn.hungry, turn.answered = true, meta.size == 0
+  return 'ok'
+end
+
+local replies = {}
+for i, plan in ipairs(request.turns) do replies[i] = submit(plan) end
+return commit(replies)

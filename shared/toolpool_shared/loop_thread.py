@@ -1,0 +1,71 @@
+"""An event loop on a thread of its own."""
+
+import asyncio
+import concurrent.futures
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class LoopThread:
+    def __init__(self, name: str) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._woken = False
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        asyncio.set_event_loop(self.loop)
+        while not self._stopping:
+            # asyncio lets these two out of a task, which would end the loop for every other one.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
+        if tasks := asyncio.all_tasks(self.loop):
+            for task in tasks:
+                task.cancel()
+            self.loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+        self.loop.close()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        future = self.spawn(coroutine)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
+
+    def post(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Like `call_soon_threadsafe`, but a burst wakes the loop once."""
+        self._posted.append((function, arguments))
+        if not self._woken:
+            self._woken = True
+            with suppress(RuntimeError):  # The loop is closed, and a late tool has nobody to tell.
+                self.loop.call_soon_threadsafe(self._drain)
+
+    def _drain(self) -> None:
+        self._woken = False
+        for _ in range(len(self._posted)):
+            function, arguments = self._posted.popleft()
+            try:
+                function(*arguments)
+            except Exception as error:
+                self.loop.call_exception_handler({"message": f"{function!r} failed", "exception": error})
+
+    def stop(self, timeout: float = 2) -> None:
+        def halt() -> None:
+            self._stopping = True
+            self.loop.stop()
+
+        with suppress(RuntimeError):
+            self.loop.call_soon_threadsafe(halt)
+        if threading.current_thread() is not self._thread:
+            self._thread.join(timeout)

@@ -1,0 +1,39 @@
+"""Every `TOOLPOOL_*` variable."""
+
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from toolpool_shared.errors import UsageError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TOOLPOOL_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    url: str | None = Field(None, repr=False)
+    namespace: str = Field("toolpool", pattern=r"^[A-Za-z0-9_.-]+$")
+    lease_seconds: float = Field(10, ge=0.2)
+    grace_seconds: float = Field(60, ge=0)
+    retention_seconds: float = Field(86_400, ge=1)
+    outage_seconds: float = Field(30, gt=0)
+    socket_timeout_seconds: float = Field(3, gt=0)
+    max_backlog: int = Field(500_000, gt=0)
+    max_memory_fraction: float = Field(0.85, gt=0, le=1)
+    wait_replicas: int = Field(0, ge=0)
+    threads: int = Field(64, gt=0)
+    children: int | None = Field(None, gt=0)
+    trace_content: bool = False
+    log_level: Literal["debug", "info", "warning", "error", "DEBUG", "INFO", "WARNING", "ERROR"] = "info"
+
+    def environment(self) -> dict[str, str]:
+        """The variables that give a child process these settings."""
+        return {f"TOOLPOOL_{name.upper()}": str(value) for name, value in self.model_dump(exclude_none=True).items()}
+
+
+def load_settings(**overrides: Any) -> Settings:
+    try:
+        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+    except ValidationError as error:
+        faults = "; ".join(f"TOOLPOOL_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
+        raise UsageError(f"Bad setting. {faults}.") from None
