@@ -1,0 +1,97 @@
+"""One delivery of a call to this worker, from its message to its report."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+from opentelemetry import context, trace
+
+from toolpool_shared.context import Context
+from toolpool_shared.ledger.records import Head, Spec
+from toolpool_shared.logs import call_fields
+from toolpool_workers import outcomes
+from toolpool_workers.outcomes import Outcome
+from toolpool_workers.screening import Refusal
+from toolpool_workers.served import Served
+
+# Leases go on running out while a machine sleeps, so where it can, this clock does too.
+clock: Callable[[], float] = (
+    partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
+)
+
+UNSTARTED = Outcome("unstarted")
+
+
+class Attempt:
+    """The control loop owns it. The thread that runs the tool uses only `begin`, `variables` and the outcomes."""
+
+    invoke: Callable[[], Any]
+    refusal: Refusal | None = None
+    needs_approval = False
+    reconciling = False
+    waited = 0.0
+    start_by = 0.0
+    granted: float | None = None
+    began: float | None = None
+    stopping: Literal["timeout", "lost"] | None = None
+    ended = False
+    timer: asyncio.TimerHandle | None = None
+    halt: Callable[[], object] | None = None
+    span: trace.Span | None = None
+    progress_count = 0
+
+    def __init__(self, token: str, served: Served, spec: Spec, head: Head, ctx: Context) -> None:
+        self.id = ctx.call_id
+        self.token = token
+        self.lease = f"{self.id} {token}"
+        self.served = served
+        self.spec = spec
+        self.head = head
+        self.ctx = ctx
+        self.renewed = clock()
+        self._ticket = threading.Lock()
+
+    def forbid(self) -> bool:
+        """True if the tool has not begun, and now never will."""
+        return self._ticket.acquire(blocking=False)
+
+    def begin(self) -> bool:
+        """Asked just before the tool is called. A lease after admission was asked for, others may give up on it."""
+        self.began = clock()
+        return self.began < self.start_by and self._ticket.acquire(blocking=False)
+
+    def log_fields(self) -> dict[str, Any]:
+        fields = {
+            "call_id": self.id,
+            "batch_id": self.id.partition("-")[0],
+            "trace_id": self.head["trace"][3:35],
+            "tool": self.spec["tool"],
+        }
+        if "turn" in self.head:
+            fields["turn"] = self.head["turn"]
+        return fields
+
+    def variables(self) -> contextvars.Context:
+        """Fresh context variables, under which the tool's own spans and logs belong to this call."""
+        variables = contextvars.Context()
+        variables.run(call_fields.set, self.log_fields)
+        if self.span is not None:
+            variables.run(context.attach, trace.set_span_in_context(self.span, context.Context()))
+        return variables
+
+    def returned(self, value: object) -> Outcome:
+        try:
+            if self.reconciling:
+                return outcomes.reconciled(self.served.tool, value)
+            return outcomes.returned(self.served.tool, value, self.served.policy.effect)
+        except BaseException as error:  # Serialising runs the value's own code.
+            return self.raised(error)
+
+    def raised(self, error: BaseException) -> Outcome:
+        if self.reconciling:
+            return Outcome("raised", detail=outcomes.traceback_of(error, self.ctx))
+        return outcomes.raised(self.served.tool, error, self.ctx)

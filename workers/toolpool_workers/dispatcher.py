@@ -1,0 +1,248 @@
+"""Takes each delivered call through screening, admission, its lane and its report."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, Literal
+
+from toolpool_shared.answers import denied_by_roles
+from toolpool_shared.batcher import Batcher
+from toolpool_shared.context import Caller, Context
+from toolpool_shared.errors import InvalidArguments, RedisUnavailable
+from toolpool_shared.ledger.client import Ledger
+from toolpool_shared.ledger.reader import Reader
+from toolpool_shared.ledger.records import Head, Spec
+from toolpool_shared.logs import log
+from toolpool_shared.loop_thread import LoopThread
+from toolpool_shared.results import Status
+from toolpool_shared.tracing import stand_in
+from toolpool_workers.admission import admission_request
+from toolpool_workers.attempt import UNSTARTED, Attempt, clock
+from toolpool_workers.hooks import HookRunner
+from toolpool_workers.intake import Intake
+from toolpool_workers.lanes.loop import LoopLane
+from toolpool_workers.lanes.processes import ProcessLane
+from toolpool_workers.lanes.threads import ThreadLane
+from toolpool_workers.outcomes import Outcome, traceback_of
+from toolpool_workers.reporter import Reporter
+from toolpool_workers.screening import Refusal, hook_arguments, screen
+from toolpool_workers.served import Served
+
+# How long a cancelled task or a killed child gets to stop, before its caller is answered without it.
+_STOP_SECONDS = 0.25
+
+Observer = Callable[[str, str, float, float | None], None]
+
+
+class Dispatcher:
+    """Runs on the control loop, which never runs users' code. `accept`, `began` and `stopped` are for other threads."""
+
+    def __init__(
+        self,
+        name: str,
+        ledger: Ledger,
+        intake: Intake,
+        control: LoopThread,
+        tools_loop: LoopThread,
+        references: list[list[str]],
+    ) -> None:
+        self._name = name
+        self._ledger = ledger
+        self._intake = intake
+        self._control = control
+        self._admissions: Batcher[Attempt] = Batcher(self._admit)
+        self._reporter = Reporter(ledger, self._forget)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.loop_lane = LoopLane(tools_loop, self)
+        self.thread_lane = ThreadLane(tools_loop, self)
+        self.process_lane = ProcessLane(ledger.settings, references, self)
+        self._starters = {
+            "loop": self.loop_lane.start,
+            "thread": self.thread_lane.start,
+            "process": self.process_lane.start,
+        }
+        self._hooks = HookRunner(tools_loop, self.thread_lane)
+        # Every attempt that holds a lease, by that lease.
+        self.attempts: dict[str, Attempt] = {}
+        # Told the tool, the outcome, the seconds that an attempt ran, and those that its call waited for the first.
+        self.observer: Observer | None = None
+
+    def accept(self, served: Served, call_id: str, token: str, spec: Spec, head: Head, secrets: Any) -> None:
+        """Builds the typed arguments on the caller's thread: validators are users' code."""
+        caller = Caller(head.get("tenant"), head.get("user"), head.get("roles", ()), head.get("data"), secrets)
+        ctx = Context(call_id, caller, state=served.state, tool=spec["tool"])
+        attempt = Attempt(token, served, spec, head, ctx)
+        ctx._on_progress = partial(self._control.post, self._reporter.progress, attempt)
+        tool = served.tool
+        try:
+            if spec["contracts"][0] != tool._contract.hash:
+                spec["arguments"] = tool._checker.check(spec["arguments"])[0]
+            attempt.invoke = tool._signature.bind(spec["arguments"], ctx)
+        except InvalidArguments as error:
+            attempt.refusal = Refusal(Status.INVALID_ARGUMENTS, str(error))
+        except BaseException as error:
+            text = f"{tool.name} did not run: checking its arguments failed with {type(error).__name__}."
+            attempt.refusal = Refusal(Status.ERROR, text, traceback_of(error, ctx))
+        self._intake.take(served.lane)
+        self._control.post(self._receive, attempt)
+
+    def began(self, attempt: Attempt) -> None:
+        self._control.post(self._reporter.report, attempt, Outcome("started"))
+
+    def stopped(self, attempt: Attempt, outcome: Outcome) -> None:
+        self._control.post(self._end, attempt, outcome)
+
+    def _receive(self, attempt: Attempt) -> None:
+        self.attempts[attempt.lease] = attempt
+        served, contracts = attempt.served, attempt.spec["contracts"]
+        if served.screened or len(contracts) > 1 or contracts[0] != served.tool._contract.hash:
+            self._spawn(self._screen(attempt))
+        else:
+            self._check_roles(attempt)
+            self._admissions.add(attempt)
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _check_roles(self, attempt: Attempt) -> None:
+        policy = attempt.served.policy
+        if policy.roles and not policy.allows(attempt.ctx.caller.roles):
+            attempt.refusal = Refusal(Status.DENIED, denied_by_roles(attempt.served.tool.name))
+
+    async def _screen(self, attempt: Attempt) -> None:
+        own = attempt.served
+        others = tuple(hash for hash in attempt.spec["contracts"] if hash != own.tool._contract.hash)
+        if others and others not in own.variants:
+            try:
+                contracts = await Reader(self._ledger).contracts(others)
+            except RedisUnavailable:
+                return self._drop(attempt)
+            own.variants[others] = own.under({hash: contract.policy for hash, contract in contracts.items()})
+        served = attempt.served = own.variants[others] if others else own
+        self._check_roles(attempt)
+        if served.screened and not attempt.refusal:
+            run = partial(self._hooks.run, attempt)
+            verdict = await screen(served.tool, served.guards, attempt.spec["arguments"], attempt.ctx, run)
+            if isinstance(verdict, Refusal):
+                attempt.refusal = verdict
+            else:
+                attempt.needs_approval = verdict
+        self._admissions.add(attempt)
+
+    async def _admit(self, attempts: list[Attempt]) -> None:
+        asked = clock()
+        try:
+            request, blobs = admission_request(self._name, attempts)
+            effects = any(attempt.served.policy.effect for attempt in attempts)
+            grants, copied = await self._ledger.admit(request, blobs, effects=effects)
+        except Exception as error:
+            log.error("admission_failed", error=repr(error))
+            grants, copied = [False] * len(attempts), False
+        if not copied:
+            log.warning("effects_held_back", cause="too few replicas confirmed their start")
+        for attempt, grant in zip(attempts, grants, strict=True):
+            if not grant:
+                if refusal := attempt.refusal:
+                    log.info("call_refused", **attempt.log_fields(), status=refusal.status, exception=refusal.detail)
+                self._drop(attempt)
+            elif attempt.stopping or (attempt.served.policy.effect and not copied):
+                self._end(attempt, UNSTARTED)
+            else:
+                attempt.renewed = asked
+                attempt.start_by = asked + self._ledger.settings.lease_seconds
+                self._start(attempt, grant)
+
+    def _start(self, attempt: Attempt, grant: dict[str, Any]) -> None:
+        served, ctx, tracing = attempt.served, attempt.ctx, self._ledger.tracing
+        attempt.granted, attempt.waited = clock(), grant["waited"] / 1000
+        ctx.attempt, ctx.idempotency_key = grant.get("run") or grant["reconcile"], grant.get("key")
+        if tracing.enabled and attempt.head.get("traced"):
+            began = time.time_ns() - grant["waited"] * 10**6
+            attempt.span = tracing.start_call(attempt.id, attempt.head["trace"], attempt.spec, began)
+            tracing.open[attempt.id] = attempt.span
+        elif tracing.enabled:
+            attempt.span = stand_in(attempt.head["trace"], attempt.id)
+        attempt.timer = self._control.loop.call_later(served.policy.timeout, self._time_out, attempt)
+        lane = served.lane
+        if "reconcile" in grant:
+            hook = served.tool._reconcile or _cannot_reconcile
+            attempt.reconciling, lane = True, "loop" if inspect.iscoroutinefunction(hook) else "thread"
+            attempt.invoke = partial(hook, hook_arguments(served.tool, attempt.spec["arguments"]), ctx)
+        try:
+            self._starters[lane](attempt)
+        except RuntimeError as error:
+            log.error("call_not_started", **attempt.log_fields(), error=repr(error))
+            self.hand_back(attempt)
+
+    def hand_back(self, attempt: Attempt) -> bool:
+        """Returns an admitted call to its queue, unless its tool has begun."""
+        if forbidden := attempt.forbid():
+            self._end(attempt, UNSTARTED)
+        return forbidden
+
+    def _time_out(self, attempt: Attempt) -> None:
+        # The timeout is the tool's: waiting for a thread or a child does not count.
+        left = attempt.served.policy.timeout - (clock() - attempt.began if attempt.began else 0)
+        if left > 0.001:
+            attempt.timer = self._control.loop.call_later(left, self._time_out, attempt)
+            return
+        self.stop(attempt, "timeout")
+        if not attempt.ended:
+            attempt.timer = self._control.loop.call_later(_STOP_SECONDS if attempt.halt else 0, self._overrun, attempt)
+
+    def _overrun(self, attempt: Attempt) -> None:
+        log.warning("call_overran", **attempt.log_fields(), timeout=attempt.served.policy.timeout)
+        self._reporter.report(attempt, Outcome("overrun"))
+
+    def stop(self, attempt: Attempt, why: Literal["timeout", "lost"]) -> None:
+        """Stops what can be stopped. The attempt keeps its lease and its room until the tool really has."""
+        if attempt.ended or attempt.stopping:
+            return
+        attempt.stopping, attempt.ctx.cancelled = why, True
+        if attempt.granted and not self.hand_back(attempt) and attempt.halt:
+            attempt.halt()
+
+    def _end(self, attempt: Attempt, outcome: Outcome) -> None:
+        if attempt.ended:
+            return
+        attempt.ended = True
+        if attempt.timer:
+            attempt.timer.cancel()
+        self._intake.free(attempt.served.lane)
+        # What a stopped tool says may be half of it. Only an effect's return still counts: it happened.
+        counts = outcome.kind == "unstarted" or (outcome.kind == "ok" and attempt.served.policy.effect)
+        if attempt.stopping and not counts:
+            outcome = Outcome(attempt.stopping, detail=outcome.detail)
+        self._reporter.report(attempt, outcome)
+        if outcome.kind != "unstarted":
+            self._account(attempt, outcome)
+
+    def _account(self, attempt: Attempt, outcome: Outcome) -> None:
+        seconds = round(clock() - (attempt.began or clock()), 6)
+        fields = attempt.log_fields() | {"attempt": attempt.ctx.attempt, "outcome": outcome.kind, "seconds": seconds}
+        if outcome.detail:
+            log.warning("attempt_ended", **fields, exception=outcome.detail)
+        else:
+            log.info("attempt_ended", **fields)
+        if self.observer and not attempt.reconciling:
+            self.observer(
+                attempt.spec["tool"], outcome.kind, seconds, attempt.waited if attempt.ctx.attempt == 1 else None
+            )
+
+    def _drop(self, attempt: Attempt) -> None:
+        attempt.ended = True
+        self._intake.free(attempt.served.lane)
+        self._forget(attempt)
+
+    def _forget(self, attempt: Attempt) -> None:
+        self.attempts.pop(attempt.lease, None)
+        # These point back at the attempt. Without them it is freed at once, not by the garbage collector.
+        attempt.ctx._on_progress = attempt.halt = attempt.timer = None
+
+
+def _cannot_reconcile(arguments: dict[str, Any], ctx: Context) -> None:
+    raise LookupError("This worker's version of the tool has no reconcile function.")

@@ -1,0 +1,65 @@
+"""Runs sync tools on threads. Nothing can stop one, so these are daemons: a hung tool cannot keep a process alive."""
+
+import inspect
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from toolpool_shared.loop_thread import LoopThread
+from toolpool_workers.attempt import UNSTARTED, Attempt
+from toolpool_workers.lanes import Listener
+
+
+async def _wait_for(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+class ThreadLane:
+    def __init__(self, tools_loop: LoopThread, listener: Listener) -> None:
+        self._tools_loop = tools_loop
+        self._listener = listener
+        self._jobs: SimpleQueue[Callable[[], Callable[[], None]] | None] = SimpleQueue()
+        self._idle: deque[None] = deque()
+        self._threads = 0
+
+    def start(self, attempt: Attempt) -> None:
+        self.submit(partial(attempt.variables().run, self._run, attempt))
+
+    def submit(self, job: Callable[[], Callable[[], None]]) -> None:
+        """A job returns its report, which is made once its thread counts as idle again."""
+        if self._idle:
+            self._idle.pop()
+        else:
+            threading.Thread(target=self._work, name=f"toolpool-tool-{self._threads}", daemon=True).start()
+            self._threads += 1
+        self._jobs.put(job)
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        value = function()
+        # A plain decorator can hide that a function is async.
+        return self._tools_loop.run(_wait_for(value)) if inspect.isawaitable(value) else value
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            report = job()
+            self._idle.append(None)
+            report()
+            del job, report
+
+    def _run(self, attempt: Attempt) -> Callable[[], None]:
+        outcome = UNSTARTED
+        if attempt.begin():
+            if attempt.served.rated:
+                self._listener.began(attempt)
+            try:
+                outcome = attempt.returned(self.call(attempt.invoke))
+            except BaseException as error:
+                outcome = attempt.raised(error)
+        return partial(self._listener.stopped, attempt, outcome)
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._jobs.put(None)

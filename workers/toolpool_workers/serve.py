@@ -1,0 +1,106 @@
+"""A worker as a process of its own: signals, logging and telemetry."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from dataclasses import asdict, dataclass, field
+
+from pydantic_core import from_json, to_json
+
+from toolpool_shared.errors import ToolpoolError
+from toolpool_shared.export import flush_telemetry, start_trace_export
+from toolpool_shared.logs import configure_logging, printable
+from toolpool_shared.settings import Settings, load_settings
+
+_ORPHAN_DRAIN_SECONDS = 3
+
+
+@dataclass
+class Assignment:
+    """What a worker process is to serve, as data that a parent can hand to a child."""
+
+    module: str | None = None
+    references: list[list[str]] = field(default_factory=list)
+    path: list[str] = field(default_factory=list)
+    queues: list[str] = field(default_factory=list)
+    guards: list[str] = field(default_factory=list)
+    concurrency: int | None = None
+    drain_seconds: float = 30
+    http: str | None = None
+
+    def encode(self) -> bytes:
+        return to_json(asdict(self)) + b"\n"
+
+
+def serve(assignment: Assignment, settings: Settings, parent: int | None = None) -> None:
+    """Serves until a signal, a remote shutdown, or the end of the parent at the other end of that socket."""
+    from toolpool_shared.loading import from_references, import_function, load_tools
+    from toolpool_workers.worker import Worker, choose_queues
+
+    tools = load_tools(assignment.module) if assignment.module else from_references(assignment.references)
+    guards = [import_function(reference) for reference in assignment.guards]
+    start_trace_export("toolpool-worker")
+    worker = Worker(
+        choose_queues(tools, assignment.queues), settings, concurrency=assignment.concurrency, guards=guards
+    )
+    stopping, hurry = threading.Event(), threading.Event()
+
+    def on_signal(number: int, frame: object) -> None:
+        # Only a person asks twice. A supervisor and a container runtime may each send their SIGTERM.
+        (hurry if stopping.is_set() and number == signal.SIGINT else stopping).set()
+
+    def watch_parent(descriptor: int) -> None:
+        try:
+            os.write(descriptor, b"ready\n")
+            os.read(descriptor, 1)
+        finally:
+            stopping.set()
+            timer = threading.Timer(_ORPHAN_DRAIN_SECONDS, hurry.set)
+            timer.start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    worker.start()
+    # Start-up's objects live for good. Without this, every full collection would walk them.
+    gc.freeze()
+    if parent is not None:
+        threading.Thread(target=watch_parent, args=[parent], daemon=True).start()
+    while not stopping.is_set() and not worker.consumer_stopped.is_set():
+        stopping.wait(0.2)
+    worker.stop(assignment.drain_seconds, hurry)
+    flush_telemetry()
+
+
+def exit_now(status: int) -> None:
+    """A tool's own threads may never end, and Python would wait for them."""
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(status)
+
+
+def main() -> None:
+    """The supervisor's child. It reads its assignment from a socket, and answers `ready` or why it cannot be."""
+    parent = int(sys.argv[1])
+    os.set_inheritable(parent, False)
+    with open(parent, "rb", closefd=False) as stream:
+        assignment = Assignment(**from_json(stream.readline()))
+    sys.path[:] = assignment.path or sys.path
+    settings = load_settings()
+    configure_logging(settings.log_level)
+    try:
+        serve(assignment, settings, parent)
+    except BaseException as error:
+        expected = isinstance(error, ToolpoolError)
+        if not expected:
+            sys.excepthook(type(error), error, error.__traceback__)
+        cause = str(error) if expected else f"A worker could not start: {type(error).__name__}: {error}"
+        os.write(parent, printable(cause).encode()[:4000] + b"\n")
+        exit_now(2)
+    exit_now(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Keeps a number of worker processes running. They drain and exit by themselves if this process dies."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from toolpool_shared.errors import UsageError
+from toolpool_shared.logs import log
+from toolpool_shared.settings import Settings
+from toolpool_workers.serve import Assignment
+
+_RESTART_SECONDS = 0.1
+_MAX_RESTART_SECONDS = 10
+
+
+class _Process:
+    def __init__(self, assignment: Assignment, settings: Settings, keep: Sequence[int], stdout: int | None) -> None:
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            self.popen = subprocess.Popen(
+                [sys.executable, "-P", "-m", "toolpool_workers.serve", str(theirs.fileno())],
+                pass_fds=[theirs.fileno(), *keep],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                env=os.environ | settings.environment(),
+                start_new_session=True,  # Ctrl-C is for the parent, which passes it on as a drain.
+            )
+        with suppress(OSError):
+            self.socket.sendall(assignment.encode())
+
+    def fault(self) -> str | None:
+        """Waits for the worker to be ready, or else says why it is not."""
+        try:
+            with self.socket.makefile("rb") as stream:
+                line = stream.readline().decode(errors="replace").strip()
+        except OSError:
+            line = ""
+        return None if line == "ready" else line or f"A worker exited with status {self.popen.wait()} as it started."
+
+
+class Supervisor:
+    """One process per assignment. They inherit the descriptors in `keep`, and write their output to `stdout`."""
+
+    def __init__(
+        self, assignments: Sequence[Assignment], settings: Settings, keep: Sequence[int] = (), stdout: int | None = None
+    ) -> None:
+        self._spawn: Callable[[int], _Process] = lambda index: _Process(assignments[index], settings, keep, stdout)
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._processes = [self._spawn(index) for index in range(len(assignments))]
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.popen.pid for process in self._processes]
+
+    def wait_until_ready(self) -> None:
+        for process in self._processes:
+            if fault := process.fault():
+                self.stop(0)
+                raise UsageError(fault)
+        for index in range(len(self._processes)):
+            threading.Thread(target=self._keep, args=[index], name="toolpool-supervisor", daemon=True).start()
+
+    def _keep(self, index: int) -> None:
+        pause = _RESTART_SECONDS
+        while True:
+            process = self._processes[index]
+            status = process.popen.wait()
+            if self._stopping.wait(pause):
+                return
+            log.warning("worker_replaced", pid=process.popen.pid, status=status)
+            with self._lock:
+                if self._stopping.is_set():
+                    return
+                process.socket.close()
+                process = self._processes[index] = self._spawn(index)
+            if fault := process.fault():
+                log.error("worker_failed_to_start", error=fault)
+            pause = min(pause * 2, _MAX_RESTART_SECONDS) if fault else _RESTART_SECONDS
+
+    def signal(self, number: int) -> None:
+        for process in self._processes:
+            process.popen.send_signal(number)
+
+    def stop(self, patience: float) -> None:
+        """Asks every worker to drain, and kills those that are still there after `patience` seconds."""
+        with self._lock:
+            self._stopping.set()
+        deadline = time.monotonic() + patience
+        for process in self._processes:
+            process.popen.terminate()
+        for process in self._processes:
+            while process.popen.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.005)
+            process.popen.kill()
+            process.popen.wait()
+            process.socket.close()
+
+    def disown(self) -> None:
+        """In a forked copy of this process: its descriptors must not keep the workers alive."""
+        for process in self._processes:
+            process.socket.close()

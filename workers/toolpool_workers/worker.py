@@ -1,0 +1,149 @@
+"""One worker: a Celery consumer, a control loop and the tools' lanes, each on threads of its own."""
+
+import asyncio
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from secrets import token_hex
+from typing import Any
+
+from toolpool_shared.errors import RedisUnavailable, UsageError
+from toolpool_shared.ledger.client import Ledger
+from toolpool_shared.ledger.fetcher import Fetcher
+from toolpool_shared.loading import ToolSet
+from toolpool_shared.logs import log
+from toolpool_shared.loop_thread import LoopThread
+from toolpool_shared.settings import Settings
+from toolpool_shared.tools import Hook
+from toolpool_workers.celery_worker import App, consume
+from toolpool_workers.dispatcher import Dispatcher
+from toolpool_workers.intake import Intake
+from toolpool_workers.keeper import Keeper
+from toolpool_workers.lifespans import Lifespans
+from toolpool_workers.served import LaneName, Manifest, Served
+
+DEFAULT_CONCURRENCY = 1000
+_STARTUP_PATIENCE = 10
+
+
+def choose_queues(tools: ToolSet, queues: Sequence[str]) -> ToolSet:
+    known = sorted({tool._contract.queue for tool in tools.tools})
+    if unknown := [queue for queue in queues if queue not in known]:
+        raise UsageError(f"No tool uses the queue {unknown[0]!r}. These tools use: {', '.join(known)}.")
+    return tools.only([tool for tool in tools.tools if not queues or tool._contract.queue in queues])
+
+
+class Worker:
+    """It installs no signal handler and configures no logging, so it can run inside an application."""
+
+    def __init__(
+        self, tools: ToolSet, settings: Settings, *, concurrency: int | None = None, guards: Sequence[Hook] = ()
+    ) -> None:
+        self.id = token_hex(6)
+        self.name = f"toolpool-{os.getpid()}-{self.id[:4]}@{socket.gethostname()}"
+        self.concurrency = concurrency or DEFAULT_CONCURRENCY
+        self.ledger = Ledger(settings, in_worker=True)
+        # Set by Celery's remote `shutdown`. Whoever started the worker then calls `stop`.
+        self.consumer_stopped = threading.Event()
+        self._tools = tools
+        self._settings = settings
+        self._references = tools.only([tool for tool in tools.tools if tool._process]).references()
+        self._served = {
+            tool._contract.route: Served(tool, tool._contract.policy, (*guards, *tool._guards)) for tool in tools.tools
+        }
+        self._sizes: dict[LaneName, int] = {
+            "loop": self.concurrency,
+            "thread": concurrency or settings.threads,
+            "process": settings.children or min(concurrency or math.inf, max(os.cpu_count() or 1, 4)),  # type: ignore[dict-item]
+        }
+
+    def start(self) -> None:
+        """Returns once the worker takes calls."""
+        self.control, self._tools_loop = LoopThread("toolpool-control"), LoopThread("toolpool-tools")
+        try:
+            self._lifespans = Lifespans(self._tools, self._tools_loop)
+            try:
+                self._join_cluster()
+            except BaseException:
+                self._lifespans.close(timeout=5)
+                raise
+        except BaseException:
+            self.control.stop()
+            self._tools_loop.stop()
+            raise
+        ready = threading.Event()
+        threading.Thread(target=self._consume, args=[ready], name="toolpool-celery", daemon=True).start()
+        ready.wait(_STARTUP_PATIENCE)
+        log.info("worker_ready", worker=self.name, tools=len(self._served), redis=str(self.ledger.link.address))
+
+    def _join_cluster(self) -> None:
+        for served in self._served.values():
+            served.state = self._lifespans.states.get(served.tool)
+        manifest = Manifest(list(self._served.values()), self.ledger.tracing.enabled)
+        self._fetcher = Fetcher(self._settings, self.id)
+        self.intake = Intake(self._fetcher, manifest.crews, self.concurrency, self._sizes, self._ring)
+        self.dispatcher = Dispatcher(
+            self.name, self.ledger, self.intake, self.control, self._tools_loop, self._references
+        )
+        about = {"name": self.name, "concurrency": self.concurrency, "lease_seconds": self._settings.lease_seconds}
+        self.keeper = Keeper(self.id, about, manifest, self.ledger, self.dispatcher, self.intake)
+        self.ledger.link.first_patience = min(self._settings.outage_seconds, _STARTUP_PATIENCE)
+        self.control.run(self.keeper.start())
+        self.ledger.link.patience = math.inf
+
+    def _ring(self) -> None:
+        self.control.spawn(self.ledger.ring(self.id))
+
+    def _accept(self, call_id: str, route: str, *delivery: Any) -> None:
+        self.dispatcher.accept(self._served[route], call_id, *delivery)
+
+    def _consume(self, ready: threading.Event) -> None:
+        while not self.intake.closed:
+            app = App(self._settings)
+            app.intake, app.accept = self.intake, self._accept
+            try:
+                if consume(app, self._settings, self.name, self._served, self.concurrency, ready.set):
+                    break
+            except Exception as error:
+                log.error("consumer_failed", error=repr(error))
+            time.sleep(0.2)
+        self._fetcher.close()
+        self.consumer_stopped.set()
+
+    def stop(self, drain_seconds: float, hurry: threading.Event | None = None) -> None:
+        """Takes no more calls, and gives those that are running this long, or until `hurry` is set, to finish."""
+        deadline = time.monotonic() + drain_seconds
+        log.info("worker_draining", worker=self.name, running=self.intake.taken)
+        self.intake.close()
+        leaving = self.control.spawn(self.keeper.leave())
+        # What the last fetch brings is run like the rest.
+        self.consumer_stopped.wait(2)
+        self.control.run(self._drain(deadline, hurry or threading.Event()))
+        with suppress(TimeoutError, RedisUnavailable):
+            leaving.result(1)
+        self.control.run(self._close())
+        self.dispatcher.thread_lane.close()
+        self._lifespans.close(timeout=0.1 if self.keeper.stalled_for > 1 else 10)
+        self._tools_loop.stop(timeout=0.2)
+        self.control.stop()
+        log.info("worker_stopped", worker=self.name, abandoned=len(self.dispatcher.attempts))
+
+    async def _drain(self, deadline: float, hurry: threading.Event) -> None:
+        attempts = self.dispatcher.attempts
+        while (attempts or self.intake.taken) and time.monotonic() < deadline and not hurry.is_set():
+            await asyncio.sleep(0.005)
+        for attempt in list(attempts.values()):
+            self.dispatcher.stop(attempt, "lost")
+        # Stopped attempts go back to the queue at once if they can report. Threads cannot; their leases run out.
+        deadline = time.monotonic() + 1
+        while attempts and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+
+    async def _close(self) -> None:
+        await self.dispatcher.process_lane.close()
+        await self.keeper.stop()
+        await self.ledger.link.close()
