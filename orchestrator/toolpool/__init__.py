@@ -1,1 +1,53 @@
-"""Run a model's tool calls on a pool of workers."""
+"""Run a model's tool calls on a pool of Celery workers: capped, traced, and each side effect at most once."""
+
+from toolpool.batch import AsyncBatch, Batch
+from toolpool.pool import AsyncPool, Pool
+from toolpool.results import Results
+from toolpool_shared import __version__ as __version__
+from toolpool_shared.context import Caller, Context
+from toolpool_shared.errors import (
+    AlreadyDecided,
+    NotFound,
+    RedisUnavailable,
+    Retry,
+    StillRunning,
+    ToolError,
+    ToolpoolError,
+    UsageError,
+    WaitTimeout,
+)
+from toolpool_shared.options import Breaker, Happened, Limit, NotHappened, Rate
+from toolpool_shared.results import Call, Event, File, Result, Status
+from toolpool_shared.tools import Tool, lifespan, tool
+
+__all__ = [
+    "AlreadyDecided",
+    "AsyncBatch",
+    "AsyncPool",
+    "Batch",
+    "Breaker",
+    "Call",
+    "Caller",
+    "Context",
+    "Event",
+    "File",
+    "Happened",
+    "Limit",
+    "NotFound",
+    "NotHappened",
+    "Pool",
+    "Rate",
+    "RedisUnavailable",
+    "Result",
+    "Results",
+    "Retry",
+    "Status",
+    "StillRunning",
+    "Tool",
+    "ToolError",
+    "ToolpoolError",
+    "UsageError",
+    "WaitTimeout",
+    "lifespan",
+    "tool",
+]

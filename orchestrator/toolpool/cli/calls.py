@@ -1,0 +1,97 @@
+"""`toolpool calls` and `show`: the audit trail."""
+
+from typing import Any, get_args
+
+import click
+from pydantic_core import to_json
+
+from toolpool import operations
+from toolpool.cli.common import console, json_option, on_cluster, print_json, table, tenant_option
+from toolpool.cli.timeline import bar, phases_of
+from toolpool.session import Session
+from toolpool_shared.logs import printable
+from toolpool_shared.results import Call, CallState
+
+
+def _brief(value: Any, most: int) -> str:
+    text = value if isinstance(value, str) else to_json(value).decode()
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+@click.command()
+@click.option("--state", type=click.Choice(get_args(CallState)))
+@click.option("--tool")
+@click.option("--turn")
+@click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--after", metavar="ID", help="Start behind this call.")
+@tenant_option
+@json_option
+@on_cluster
+def calls(session: Session, as_json: bool, **filters: Any) -> None:
+    """List calls, oldest first."""
+    found = session.call(lambda engine: operations.calls(engine, **filters))
+    if as_json:
+        return print_json(found)
+    rows = [
+        (
+            call.id,
+            f"{call.created_at.astimezone():%m-%d %H:%M:%S}",
+            call.tool,
+            call.state,
+            call.result and call.result.status,
+            call.tenant,
+            _brief(call.arguments, 60),
+        )
+        for call in found
+    ]
+    if rows:
+        console().print(table(None, ["id", "created", "tool", "state", "status", "tenant", "arguments"], rows))
+    if not rows or len(rows) == filters["limit"]:
+        click.echo(f"There may be more: add --after {found[-1].id}" if rows else "No calls match.", err=True)
+    return None
+
+
+@click.command()
+@click.argument("id")
+@tenant_option
+@json_option
+@on_cluster
+def show(session: Session, id: str, tenant: str | None, as_json: bool) -> None:
+    """Show a call's history and where its time went. Given a batch's id, show each of its calls."""
+    found = session.call(lambda engine: operations.describe(engine, id, tenant))
+    if as_json:
+        return print_json(found[0] if "-" in id else found, indent=2)
+    for call in found:
+        _draw(call)
+    return None
+
+
+def _draw(call: Call) -> None:
+    result, out = call.result, console()
+    facts = {
+        "call": call.id,
+        "tool": call.tool,
+        "arguments": _brief(call.arguments, 4000),
+        "state": call.state,
+        "status": result and f"{result.status}{' (replayed)' if result.replayed else ''}",
+        "text": result and _brief(result.text, 4000),
+        "turn": call.turn,
+        "tenant": call.tenant,
+        "user": call.user,
+        "data": call.data and _brief(call.data, 4000),
+        "decided by": call.decided_by,
+        "trace": result and result.trace_id,
+    }
+    summary = table(None, ["", ""], [pair for pair in facts.items() if pair[1]])
+    summary.show_header = False
+    out.print(summary, "")
+    steps = [
+        (f"{step.at.astimezone():%F %T.%f}"[:-3], step.kind.replace("_", " "), step.detail) for step in call.history
+    ]
+    out.print(table("History", ["at", "what", "detail"], steps), "")
+    if phases := phases_of(call):
+        total = phases[-1][2]
+        rows = [(name, f"{ended - began:,} ms", bar([(name, began, ended)], total)) for name, began, ended in phases]
+        out.print(table("Timeline", ["phase", "took", f"0 to {total:,} ms"], rows), "")
+    if call.traceback:
+        click.echo(printable(call.traceback, keep="\n"))

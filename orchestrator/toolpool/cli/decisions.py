@@ -1,0 +1,65 @@
+"""`toolpool approve`, `deny`, `resolve` and `cancel`."""
+
+import getpass
+
+import click
+from pydantic_core import from_json
+
+from toolpool import operations
+from toolpool.cli.common import on_cluster, tenant_option
+from toolpool.session import Session
+from toolpool_shared.errors import UsageError
+
+_by_option = click.option("--by", default=getpass.getuser, help="Who decided. Default: your login name.")
+
+
+@click.command()
+@click.argument("id")
+@_by_option
+@tenant_option
+@on_cluster
+def approve(session: Session, id: str, by: str, tenant: str | None) -> None:
+    """Let a call that waits for approval run."""
+    session.call(lambda engine: operations.decide(engine, id, tenant, by, True, None))
+    click.echo(f"Approved {id}.")
+
+
+@click.command()
+@click.argument("id")
+@click.option("--reason", help="What the model is told.")
+@_by_option
+@tenant_option
+@on_cluster
+def deny(session: Session, id: str, reason: str | None, by: str, tenant: str | None) -> None:
+    """Refuse a call that waits for approval."""
+    session.call(lambda engine: operations.decide(engine, id, tenant, by, False, reason))
+    click.echo(f"Denied {id}.")
+
+
+@click.command()
+@click.argument("id")
+@click.option("--happened/--not-happened", default=None, help="What you found out. One of them is required.")
+@click.option("--value", metavar="JSON", help="With --happened: the result that the key replays.")
+@_by_option
+@tenant_option
+@on_cluster
+def resolve(session: Session, id: str, happened: bool | None, value: str | None, by: str, tenant: str | None) -> None:
+    """Settle an effect whose outcome is unknown."""
+    if happened is None:
+        raise UsageError("Say what you found out: --happened or --not-happened.")
+    try:
+        parsed = None if value is None else from_json(value, allow_inf_nan=False)
+    except ValueError as error:
+        raise UsageError(f"--value is not JSON ({error}). Text needs its quotes: '\"sent\"'.") from None
+    session.call(lambda engine: operations.resolve(engine, id, tenant, by, happened, parsed))
+    click.echo(f"Resolved {id}: it {'happened' if happened else 'did not happen'}.")
+
+
+@click.command()
+@click.argument("id")
+@tenant_option
+@on_cluster
+def cancel(session: Session, id: str, tenant: str | None) -> None:
+    """Cancel a call, or all of a batch."""
+    session.call(lambda engine: operations.cancel(engine, id, tenant))
+    click.echo(f"Cancelled whatever of {id} had not ended.")

@@ -1,0 +1,1 @@
+"""The tools and scenes of `toolpool demo`."""

@@ -1,0 +1,82 @@
+"""News of the turns that a pool waits for. One blocking read serves them all."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from secrets import token_hex
+from typing import Any
+
+from pydantic_core import from_json
+
+from toolpool_shared.errors import RedisUnavailable
+from toolpool_shared.ledger.client import Ledger
+from toolpool_shared.ledger.sweeper import Sweeper
+
+# News can be lost with a connection, so a waiter that hears nothing for this long asks.
+_ASK_SECONDS = 1
+
+
+class Ear:
+    """One waiter's end of the inbox."""
+
+    def __init__(self) -> None:
+        self.answers: list[Any] | None = None  # a small turn's results come with the news
+        self._news = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def hear(self) -> None:
+        self._news = True
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self) -> None:
+        if not self._news:
+            loop = asyncio.get_running_loop()
+            self._waiter, timer = loop.create_future(), loop.call_later(_ASK_SECONDS, self.hear)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        self._news = False
+
+
+class Inbox:
+    """While anyone waits it also sweeps, so that deadlines pass and lost calls end even when no worker is left."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.id = token_hex(8)
+        self._ledger = ledger
+        self.sweeper = Sweeper(ledger)
+        self._ears: dict[str, list[Ear]] = {}
+        self._tasks: dict[Callable[[], Awaitable[None]], asyncio.Task[None]] = {}
+
+    @contextmanager
+    def listening(self, batch_id: str) -> Iterator[Ear]:
+        ear = Ear()
+        self._ears.setdefault(batch_id, []).append(ear)
+        for step in (self._read, self.sweeper.step):
+            if step not in self._tasks:
+                self._tasks[step] = asyncio.create_task(self._while_wanted(step))
+        try:
+            yield ear
+        finally:
+            self._ears[batch_id].remove(ear)
+            if not self._ears[batch_id]:
+                del self._ears[batch_id]
+
+    async def _while_wanted(self, step: Callable[[], Awaitable[None]]) -> None:
+        try:
+            while self._ears:
+                try:
+                    await step()
+                except RedisUnavailable:
+                    await asyncio.sleep(0.2)  # Each waiter finds out for itself, and raises.
+        finally:
+            del self._tasks[step]
+
+    async def _read(self) -> None:
+        for message in await self._ledger.listen(self.id):
+            batch_id, answers = from_json(message)
+            for ear in self._ears.get(batch_id, ()):
+                ear.answers = answers or ear.answers
+                ear.hear()

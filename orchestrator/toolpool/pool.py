@@ -1,0 +1,219 @@
+"""`Pool` and `AsyncPool`: two faces of one engine."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from toolpool import operations
+from toolpool.batch import AsyncBatch, Batch
+from toolpool.formats import RawCall, read_calls, write_definitions
+from toolpool.planning import Request
+from toolpool.results import Results
+from toolpool.session import Session
+from toolpool_shared.context import Caller
+from toolpool_shared.results import Call, Result
+from toolpool_shared.settings import load_settings
+
+_NOBODY = Caller()
+
+
+class TurnOptions(TypedDict, total=False):
+    turn: str | None
+    caller: Caller | None
+    deadline: float | None
+    max_parallel: int | None
+    on_approval: Literal["wait", "pending"]
+
+
+class CallFilters(TypedDict, total=False):
+    state: str | None
+    tenant: str | None
+    tool: str | None
+    turn: str | None
+    limit: int
+    after: str | None
+
+
+def _request(
+    read: tuple[str, list[RawCall]],
+    *,
+    turn: str | None = None,
+    caller: Caller | None = None,
+    deadline: float | None = 300,
+    max_parallel: int | None = None,
+    on_approval: Literal["wait", "pending"] = "wait",
+) -> Request:
+    return Request(*read, turn, caller or _NOBODY, deadline, max_parallel, on_approval)
+
+
+def _one_call(name: str, arguments: Any, options: TurnOptions) -> Request:
+    return _request(read_calls([{"name": name, "arguments": arguments}], "plain"), **options)
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+class _Pool:
+    def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
+        """Connects on first use. Without a `url`, it reads TOOLPOOL_URL."""
+        self._session = Session(load_settings(url=url, namespace=namespace))
+
+    @classmethod
+    def local(cls, tools: Any, *, data_dir: str | os.PathLike[str] | None = None, workers: int = 0) -> Self:
+        """Starts a private Redis and serves `tools`: a list, a module, or a module's name.
+
+        With `workers=0` they run in this process, else in that many others. Data is temporary unless `data_dir`
+        is given.
+        """
+        from toolpool.local import LocalCluster
+
+        return cls._of(LocalCluster(tools, data_dir, workers))
+
+    @classmethod
+    def _of(cls, cluster: Any) -> Self:
+        pool = cls.__new__(cls)
+        pool._session = Session(cluster.settings, cluster)
+        return pool
+
+    @property
+    def url(self) -> str:
+        """The Redis URL, by which another process reaches the same pool."""
+        return str(self._session.settings.url)
+
+    def _capture(self, request: Request, then: Any) -> Any:
+        from toolpool.canvas import capture_body
+
+        request.chord, result = capture_body(then, self._session)
+        return result
+
+
+class Pool(_Pool):
+    """Runs a model's tool calls on workers. Safe to share between threads."""
+
+    def definitions(
+        self,
+        format: str,
+        *,
+        caller: Caller | None = None,
+        only: Iterable[str] | None = None,
+        loaded: Iterable[str] = (),
+        strict: bool = False,
+    ) -> list[dict[str, Any]]:
+        """The `tools` argument for a model call. With a caller, only what that caller may use."""
+        wanted = (caller, None if only is None else _names(only), _names(loaded))
+        return write_definitions(format, self._session.call(lambda engine: engine.contracts(*wanted)), strict=strict)
+
+    def run(self, calls: Any, *, format: str | None = None, **options: Unpack[TurnOptions]) -> Results:
+        """Runs the calls in a response, an assistant message or a list, and returns a result for each."""
+        request = _request(read_calls(calls, format), **options)
+        return self._session.call(lambda engine: engine.run(request))
+
+    def call(self, name: str, arguments: Any = None, **options: Unpack[TurnOptions]) -> Result:
+        """Runs one call."""
+        request = _one_call(name, arguments, options)
+        return self._session.call(lambda engine: engine.run(request))[0]
+
+    def submit(
+        self, calls: Any, *, format: str | None = None, then: Any = None, **options: Unpack[TurnOptions]
+    ) -> Batch:
+        """Like `run`, but returns at once. `then` is a Celery signature or chain that gets the results."""
+        request = _request(read_calls(calls, format), **options)
+        body = None if then is None else self._capture(request, then)
+        return Batch(self._session, self._session.call(lambda engine: engine.submit(request)), body)
+
+    def batch(self, id: str, *, tenant: str | None = None) -> Batch:
+        """Reattaches to a turn, from any process."""
+        return Batch(self._session, self._session.call(lambda engine: engine.receipt(id, tenant)))
+
+    def result(self, id: str, timeout: float | None = None, *, tenant: str | None = None) -> Result:
+        """Waits for a call's result: the latest that is known, and never `pending`."""
+        return self._session.call(lambda engine: engine.result(id, tenant, timeout))
+
+    def calls(self, **filters: Unpack[CallFilters]) -> list[Call]:
+        """Lists calls, oldest first. For the next page, pass the last one's id as `after`."""
+        return self._session.call(lambda engine: operations.calls(engine, **filters))
+
+    def approve(self, id: str, *, by: str, tenant: str | None = None) -> None:
+        self._session.call(lambda engine: operations.decide(engine, id, tenant, by, True, None))
+
+    def deny(self, id: str, *, by: str, reason: str | None = None, tenant: str | None = None) -> None:
+        self._session.call(lambda engine: operations.decide(engine, id, tenant, by, False, reason))
+
+    def resolve(self, id: str, *, by: str, happened: bool, value: Any = None, tenant: str | None = None) -> None:
+        """Settles an unknown outcome. If it happened, its key replays `value`; if not, the key is free again."""
+        self._session.call(lambda engine: operations.resolve(engine, id, tenant, by, happened, value))
+
+    def close(self) -> None:
+        """Ends what this pool started. On a cluster, submitted turns go on."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncPool(_Pool):
+    """`Pool`, with coroutines. Safe to share between tasks, and between event loops."""
+
+    async def definitions(
+        self,
+        format: str,
+        *,
+        caller: Caller | None = None,
+        only: Iterable[str] | None = None,
+        loaded: Iterable[str] = (),
+        strict: bool = False,
+    ) -> list[dict[str, Any]]:
+        wanted = (caller, None if only is None else _names(only), _names(loaded))
+        contracts = await self._session.acall(lambda engine: engine.contracts(*wanted))
+        return write_definitions(format, contracts, strict=strict)
+
+    async def run(self, calls: Any, *, format: str | None = None, **options: Unpack[TurnOptions]) -> Results:
+        request = _request(read_calls(calls, format), **options)
+        return await self._session.acall(lambda engine: engine.run(request))
+
+    async def call(self, name: str, arguments: Any = None, **options: Unpack[TurnOptions]) -> Result:
+        request = _one_call(name, arguments, options)
+        return (await self._session.acall(lambda engine: engine.run(request)))[0]
+
+    async def submit(
+        self, calls: Any, *, format: str | None = None, then: Any = None, **options: Unpack[TurnOptions]
+    ) -> AsyncBatch:
+        request = _request(read_calls(calls, format), **options)
+        body = None if then is None else await asyncio.to_thread(self._capture, request, then)
+        return AsyncBatch(self._session, await self._session.acall(lambda engine: engine.submit(request)), body)
+
+    async def batch(self, id: str, *, tenant: str | None = None) -> AsyncBatch:
+        return AsyncBatch(self._session, await self._session.acall(lambda engine: engine.receipt(id, tenant)))
+
+    async def result(self, id: str, timeout: float | None = None, *, tenant: str | None = None) -> Result:
+        return await self._session.acall(lambda engine: engine.result(id, tenant, timeout))
+
+    async def calls(self, **filters: Unpack[CallFilters]) -> list[Call]:
+        return await self._session.acall(lambda engine: operations.calls(engine, **filters))
+
+    async def approve(self, id: str, *, by: str, tenant: str | None = None) -> None:
+        await self._session.acall(lambda engine: operations.decide(engine, id, tenant, by, True, None))
+
+    async def deny(self, id: str, *, by: str, reason: str | None = None, tenant: str | None = None) -> None:
+        await self._session.acall(lambda engine: operations.decide(engine, id, tenant, by, False, reason))
+
+    async def resolve(self, id: str, *, by: str, happened: bool, value: Any = None, tenant: str | None = None) -> None:
+        await self._session.acall(lambda engine: operations.resolve(engine, id, tenant, by, happened, value))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._session.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __await__(self) -> Any:
+        """So that `await AsyncPool.local(...)` reads like the other methods."""
+        return self.__aenter__().__await__()

@@ -1,0 +1,77 @@
+"""Test a tool as a worker would run it, with validation, roles and guards, but without Redis."""
+
+import asyncio
+import inspect
+from concurrent.futures import ThreadPoolExecutor
+from secrets import token_hex
+from typing import Any
+
+from pydantic_core import from_json
+
+from toolpool_shared.answers import build_result, denied_by_roles
+from toolpool_shared.context import Caller, Context
+from toolpool_shared.errors import InvalidArguments, UsageError
+from toolpool_shared.ledger.records import Spec
+from toolpool_shared.loading import AnyTool
+from toolpool_shared.results import Result, Status
+from toolpool_shared.tools import Tool
+from toolpool_workers import outcomes
+from toolpool_workers.screening import Refusal, screen
+
+__all__ = ["call", "context"]
+
+
+def context(**fields: Any) -> Context:
+    """A `Context` with these fields. `tenant`, `user`, `roles`, `data` and `secrets` make its `Caller`."""
+    caller = {name: fields.pop(name) for name in ("tenant", "user", "roles", "data", "secrets") if name in fields}
+    defaults = {"call_id": f"test-{token_hex(4)}", "caller": Caller(**caller), "idempotency_key": token_hex(16)}
+    return Context(**{**defaults, **fields})
+
+
+def call(tool: AnyTool, arguments: Any = None, ctx: Context | None = None) -> Result:
+    """Runs one attempt in this process. Limits, keys, timeouts and retries need a pool; approval counts as given."""
+    if not isinstance(tool, Tool):
+        raise UsageError(f"{tool!r} is not a tool. Mark it with @tool.")
+    ctx = ctx or context()
+    ctx.tool = tool.name
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        stored = _attempt(tool, arguments, ctx)
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            stored = thread.submit(_attempt, tool, arguments, ctx).result()
+    spec: Spec = {"id": None, "tool": tool.name, "arguments": None, "max_result": tool._contract.max_result}
+    return build_result(ctx.call_id, spec, stored, None)
+
+
+async def _settle(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+async def _run_hook(hook: Any, arguments: dict[str, Any], ctx: Context) -> Any:
+    return await _settle(hook(arguments, ctx))
+
+
+def _attempt(tool: AnyTool, raw: Any, ctx: Context) -> tuple[dict[str, Any], Any]:
+    """The verdict and body that the ledger would store."""
+    policy = tool._contract.policy
+    if not policy.allows(ctx.caller.roles):
+        return {"status": Status.DENIED}, {"text": denied_by_roles(tool.name)}
+    try:
+        arguments, _ = tool._checker.check(raw)
+        invoke = tool._signature.bind(arguments, ctx)
+    except InvalidArguments as error:
+        return {"status": Status.INVALID_ARGUMENTS}, {"text": str(error)}
+    with asyncio.Runner() as runner:
+        refusal = runner.run(screen(tool, tool._guards, arguments, ctx, _run_hook))
+        if isinstance(refusal, Refusal):
+            return {"status": refusal.status}, {"text": refusal.text}
+        try:
+            outcome = outcomes.returned(tool, runner.run(_settle(invoke())), policy.effect)
+        except Exception as error:
+            outcome = outcomes.raised(tool, error, ctx)
+    if outcome.kind == "raised" and policy.effect:
+        return {"status": Status.OUTCOME_UNKNOWN, "attempts": 1}, None
+    verdict = {"status": Status.OK if outcome.kind == "ok" else Status.ERROR, "attempts": 1}
+    return (verdict, from_json(outcome.body)) if outcome.body else (verdict | {"why": "retries"}, None)
