@@ -26,6 +26,8 @@ _COMMANDS = {
     "deny": "decisions",
     "resolve": "decisions",
     "cancel": "decisions",
+    "doctor": "doctor",
+    "mcp": "mcp",
 }
 
 
