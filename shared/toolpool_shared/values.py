@@ -147,15 +147,17 @@ class _Walk:
     def model(self, value: Any) -> Any:
         serializer = value.__pydantic_serializer__
         before = len(self.files)
+        dumped = serializer.to_python(value, by_alias=True, warnings=False)
         self.models += 1
-        plain = self.plain(serializer.to_python(value, by_alias=True, warnings=False))
+        plain = None if dumped is value else self.plain(dumped)  # A secret, for one, dumps as itself.
         self.models -= 1
         if len(self.files) == before:
             # Only JSON mode runs all of the model's own serialisers.
             try:
                 return from_json(serializer.to_json(value, by_alias=True, warnings=False))
             except ValueError:
-                pass
+                if dumped is value:
+                    raise
         return plain
 
     def file(self, data: bytes, media_type: str, name: str | None) -> dict[str, Any]:
