@@ -1,7 +1,9 @@
 """OTLP export for the processes that toolpool owns: the command line, workers and their children."""
 
 import os
+import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -66,6 +68,26 @@ def start_trace_export(service: str) -> None:
         flush_at_exit(provider)
 
 
+def start_metric_export(service: str) -> bool:
+    """Whether metrics have somewhere to go. As with traces, a provider that the tools' module has set is kept."""
+    exporter = exporter_for("metrics")
+    if not exporter and "opentelemetry.metrics" not in sys.modules:
+        return False
+    from opentelemetry import metrics
+
+    provider = metrics.get_meter_provider()
+    if not hasattr(provider, "shutdown"):
+        if not exporter:
+            return False
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+
+        provider = MeterProvider([PeriodicExportingMetricReader(exporter)], resource(service), shutdown_on_exit=False)
+        metrics.set_meter_provider(provider)
+    flush_at_exit(provider)
+    return True
+
+
 def flush_telemetry() -> None:
     """Sends what is left, but does not let a dead collector hold the process up."""
 
@@ -76,5 +98,6 @@ def flush_telemetry() -> None:
 
     threads = [start(provider.shutdown) for provider in _providers]
     _providers.clear()
+    deadline = time.monotonic() + _FLUSH_SECONDS
     for thread in threads:
-        thread.join(_FLUSH_SECONDS / len(threads))
+        thread.join(max(deadline - time.monotonic(), 0))

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
 from pydantic_core import from_json, to_json
@@ -13,6 +14,7 @@ from toolpool_shared.errors import ToolpoolError
 from toolpool_shared.export import flush_telemetry, start_trace_export
 from toolpool_shared.logs import configure_logging, printable
 from toolpool_shared.settings import Settings, load_settings
+from toolpool_workers.monitoring.monitor import Monitor
 
 _ORPHAN_DRAIN_SECONDS = 3
 
@@ -39,6 +41,11 @@ def serve(assignment: Assignment, settings: Settings, parent: int | None = None)
     from toolpool_shared.loading import from_references, import_function, load_tools
     from toolpool_workers.worker import Worker, choose_queues
 
+    monitor = Monitor(settings, scraped=assignment.http is not None)
+    if assignment.http is not None and parent is None:
+        from toolpool_workers.monitoring.endpoint import Endpoint
+
+        Endpoint(assignment.http, settings).start(lambda: [monitor.report()])
     tools = load_tools(assignment.module) if assignment.module else from_references(assignment.references)
     guards = [import_function(reference) for reference in assignment.guards]
     start_trace_export("toolpool-worker")
@@ -53,8 +60,12 @@ def serve(assignment: Assignment, settings: Settings, parent: int | None = None)
 
     def watch_parent(descriptor: int) -> None:
         try:
-            os.write(descriptor, b"ready\n")
-            os.read(descriptor, 1)
+            with suppress(OSError), open(descriptor, "wb", closefd=False) as stream:
+                stream.write(b"ready\n")
+                stream.flush()
+                while os.read(descriptor, 1):  # Each byte asks for a report.
+                    stream.write(to_json(monitor.report()) + b"\n")
+                    stream.flush()
         finally:
             stopping.set()
             timer = threading.Timer(_ORPHAN_DRAIN_SECONDS, hurry.set)
@@ -62,7 +73,9 @@ def serve(assignment: Assignment, settings: Settings, parent: int | None = None)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
+    observer = monitor.observer()
     worker.start()
+    worker.dispatcher.observer, monitor.worker = observer, worker
     # Start-up's objects live for good. Without this, every full collection would walk them.
     gc.freeze()
     if parent is not None:

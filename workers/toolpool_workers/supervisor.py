@@ -9,17 +9,25 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from pydantic_core import from_json
+
 from toolpool_shared.errors import UsageError
 from toolpool_shared.logs import log
 from toolpool_shared.settings import Settings
+from toolpool_workers.monitoring.health import STARTING, Report, patience
 from toolpool_workers.serve import Assignment
 
 _RESTART_SECONDS = 0.1
 _MAX_RESTART_SECONDS = 10
+_ANSWER_SECONDS = 1
 
 
 class _Process:
     def __init__(self, assignment: Assignment, settings: Settings, keep: Sequence[int], stdout: int | None) -> None:
+        self._patience = patience(settings)
+        self._ready = False
+        self._asked: float | None = None
+        self._heard = b""
         self.socket, theirs = socket.socketpair()
         with theirs:
             self.popen = subprocess.Popen(
@@ -40,7 +48,37 @@ class _Process:
                 line = stream.readline().decode(errors="replace").strip()
         except OSError:
             line = ""
-        return None if line == "ready" else line or f"A worker exited with status {self.popen.wait()} as it started."
+        self._ready = line == "ready"
+        return None if self._ready else line or f"A worker exited with status {self.popen.wait()} as it started."
+
+    def ask(self) -> None:
+        if self._ready and self._asked is None:
+            self._asked = time.monotonic()
+            with suppress(OSError):
+                self.socket.sendall(b"?")
+
+    def report(self) -> Report:
+        """The answer to `ask`. A question stays open until it is answered, so its age is how long the silence is."""
+        if (asked := self._asked) is None:
+            return STARTING
+        late = time.monotonic() > asked + _ANSWER_SECONDS
+        try:
+            while not self._heard.endswith(b"\n"):
+                self.socket.settimeout(max(asked + _ANSWER_SECONDS - time.monotonic(), 0.01))
+                if not (part := self.socket.recv(2**20)):
+                    raise ConnectionError
+                self._heard += part
+        except TimeoutError:
+            silent = time.monotonic() - asked
+            fault = f"it has not answered for {silent:.0f} s"
+            return Report(stuck=fault) if silent > self._patience else Report(unready=fault)
+        except OSError:
+            return Report(unready="exited")
+        heard, self._heard, self._asked = self._heard, b"", None
+        if late:  # That answer may be old.
+            self.ask()
+            return self.report()
+        return Report(**from_json(heard))
 
 
 class Supervisor:
@@ -51,12 +89,20 @@ class Supervisor:
     ) -> None:
         self._spawn: Callable[[int], _Process] = lambda index: _Process(assignments[index], settings, keep, stdout)
         self._lock = threading.Lock()
+        self._asking = threading.Lock()
         self._stopping = threading.Event()
         self._processes = [self._spawn(index) for index in range(len(assignments))]
 
     @property
     def pids(self) -> list[int]:
         return [process.popen.pid for process in self._processes]
+
+    def reports(self) -> list[Report]:
+        with self._asking:
+            processes = list(self._processes)
+            for process in processes:
+                process.ask()
+            return [process.report() for process in processes]
 
     def wait_until_ready(self) -> None:
         for process in self._processes:
@@ -87,11 +133,11 @@ class Supervisor:
         for process in self._processes:
             process.popen.send_signal(number)
 
-    def stop(self, patience: float) -> None:
-        """Asks every worker to drain, and kills those that are still there after `patience` seconds."""
+    def stop(self, seconds: float) -> None:
+        """Asks every worker to drain, and kills those that are still there after that many seconds."""
         with self._lock:
             self._stopping.set()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + seconds
         for process in self._processes:
             process.popen.terminate()
         for process in self._processes:

@@ -34,6 +34,7 @@ _CLOSING_SECONDS = 20
     show_default=True,
     help="How long running calls have to finish after SIGTERM.",
 )
+@click.option("--http", metavar="[HOST:]PORT", help="Serve /healthz, /readyz and /metrics. Default host: 127.0.0.1.")
 @url_option
 def worker(url: str | None, processes: int | None, **options: Any) -> None:
     """Serve the tools of MODULE: a dotted name, or a .py path."""
@@ -49,7 +50,14 @@ def worker(url: str | None, processes: int | None, **options: Any) -> None:
 
 
 def _supervise(assignment: Assignment, settings: Settings, processes: int) -> None:
+    endpoint = None
+    if assignment.http is not None:
+        from toolpool_workers.monitoring.endpoint import Endpoint
+
+        endpoint = Endpoint(assignment.http, settings)
     supervisor = Supervisor([assignment] * processes, settings)
+    if endpoint:
+        endpoint.start(supervisor.reports)
     stopping = threading.Event()
 
     def on_signal(number: int, frame: object) -> None:
