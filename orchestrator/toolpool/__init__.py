@@ -1,6 +1,7 @@
 """Run a model's tool calls on a pool of Celery workers: capped, traced, and each side effect at most once."""
 
 from toolpool.batch import AsyncBatch, Batch
+from toolpool.conversation import aconverse, converse
 from toolpool.pool import AsyncPool, Pool
 from toolpool.results import Results
 from toolpool_shared import __version__ as __version__
@@ -48,6 +49,8 @@ __all__ = [
     "ToolpoolError",
     "UsageError",
     "WaitTimeout",
+    "aconverse",
+    "converse",
     "lifespan",
     "tool",
 ]

@@ -54,7 +54,10 @@ class Turn(NamedTuple):
 
 
 class Format(Protocol):
-    """What each module of this package provides."""
+    """What each module of this package provides.
+
+    One that a model converses in also has `messages_in(response)`: the response, as the next request must hold it.
+    """
 
     def unwrap(self, node: Node) -> Turn | None:
         """Opens a response or message that only this format has. Raises for its streamed chunks."""
@@ -82,6 +85,18 @@ def view(value: Any) -> Node:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return value if isinstance(value, Mapping) else {}
+
+
+def as_data(value: Any) -> Any:
+    """A copy of SDK objects as the JSON that their client would send. Plain data is copied as it is."""
+    if isinstance(value, list | tuple):
+        return [as_data(item) for item in value]
+    if hasattr(value, "model_dump"):
+        hidden = getattr(value, "__api_exclude__", None)
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=hidden, warnings=False)
+    if isinstance(value, Mapping) or view(value):
+        return {name: as_data(item) for name, item in view(value).items()}
+    return value
 
 
 def listed(value: Any, field: str) -> Sequence[Any]:

@@ -37,7 +37,7 @@ def read_calls(payload: object, format: str | None = None) -> tuple[str, list[Ra
     `format` settles shapes that two formats share, and says how `plain` calls are to be answered.
     """
     named = None if format is None else module_for(format)
-    found, turn = _open(_parsed(payload) if isinstance(payload, str | bytes | bytearray) else payload)
+    found, turn = _open(parsed(payload) if isinstance(payload, str | bytes | bytearray) else payload)
     if format is None or named is None or format == found:
         return found, _read(MODULES[found], turn)
     if any(named.owns(view(entry)) for entry in turn.entries):
@@ -66,7 +66,7 @@ def is_conversation(entries: Sequence[Any]) -> bool:
     return any((node := view(entry)).get("role") in _OTHER_ROLES or node.get("type") == "human" for entry in entries)
 
 
-def _parsed(text: str | bytes | bytearray) -> object:
+def parsed(text: str | bytes | bytearray) -> object:
     try:
         return _json.load(text.removeprefix("\ufeff") if isinstance(text, str) else _json.decode(text))
     except ValueError as error:

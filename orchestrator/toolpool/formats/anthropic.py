@@ -1,6 +1,7 @@
 """Anthropic Messages."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from toolpool.formats._base import (
     IMAGE_TYPES,
@@ -8,6 +9,7 @@ from toolpool.formats._base import (
     Node,
     RawCall,
     Turn,
+    as_data,
     clean,
     encoded,
     failed,
@@ -19,6 +21,7 @@ from toolpool.formats._base import (
     resembles_call,
     streamed,
     text_of,
+    view,
 )
 from toolpool.formats._schemas import plain_root
 from toolpool.formats._strict import ANTHROPIC, strict_schema
@@ -47,6 +50,11 @@ def read(entry: Node) -> RawCall | None:
         echo = {"toolset_name": clean(toolset)} if isinstance(toolset, str) else None
         return new_call(entry.get("id"), entry.get("name"), entry.get("input"), echo)
     return malformed(entry, "a `tool_use` block") if resembles_call(entry) and not owns(entry) else None
+
+
+def messages_in(response: Any) -> list[Any]:
+    content = as_data(view(response).get("content", response))
+    return [{"role": "assistant", "content": content}] if content else []
 
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:

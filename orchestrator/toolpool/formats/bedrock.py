@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from toolpool.formats._base import (
     IMAGE_TYPES,
@@ -9,6 +10,7 @@ from toolpool.formats._base import (
     Node,
     RawCall,
     Turn,
+    as_data,
     clean,
     failed,
     id_of,
@@ -63,6 +65,13 @@ def read(entry: Node) -> RawCall | None:
     if use.get("type") == "server_tool_use":
         return None
     return new_call(use.get("toolUseId"), use.get("name"), use.get("input"))
+
+
+def messages_in(response: Any) -> list[Any]:
+    output = view(response).get("output", response)
+    message = view(output).get("message", output)
+    content = as_data(view(message).get("content", message))
+    return [{"role": "assistant", "content": content}] if content else []
 
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from toolpool.formats._base import (
     Json,
     Node,
     RawCall,
     Turn,
+    as_data,
     clean,
     encoded,
     failed,
@@ -67,6 +69,12 @@ def read(entry: Node) -> RawCall | None:
     if call.get("partialArgs") or call.get("willContinue") or call.get("partial_args") or call.get("will_continue"):
         raise streamed("join its `partialArgs` first, or do not ask for streamed arguments")
     return new_call(call.get("id"), call.get("name"), call.get("args"))
+
+
+def messages_in(response: Any) -> list[Any]:
+    turn = unwrap(view(response))
+    parts = as_data(turn.entries if turn else response)
+    return [{"role": "model", "parts": parts}] if parts else []
 
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:

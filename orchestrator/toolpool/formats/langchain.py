@@ -1,6 +1,7 @@
 """LangChain's AIMessage and ToolMessage."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from toolpool.formats import openai
 from toolpool.formats._base import (
@@ -70,6 +71,10 @@ def read(entry: Node) -> RawCall | None:
     if "args" not in entry and entry.keys() - {"type", "id", "name", "error"}:
         return malformed(entry, "a `name` and `args`")
     return new_call(entry.get("id"), entry.get("name"), entry.get("args"))
+
+
+def messages_in(response: Any) -> list[Any]:
+    return [response]
 
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:

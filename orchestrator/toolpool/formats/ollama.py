@@ -1,6 +1,7 @@
 """Ollama /api/chat."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from toolpool.formats import openai
 from toolpool.formats._base import (
@@ -41,6 +42,10 @@ def owns(entry: Node) -> bool:
 
 def read(entry: Node) -> RawCall:
     return openai.read(entry)
+
+
+def messages_in(response: Any) -> list[Any]:
+    return openai.messages_in(response)
 
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:

@@ -8,6 +8,7 @@ from toolpool.formats._base import (
     Node,
     RawCall,
     Turn,
+    as_data,
     clean,
     id_of,
     kind_of,
@@ -86,6 +87,19 @@ def read(entry: Node) -> RawCall:
         return malformed(entry, "a `function` object with a name and arguments")
     echo = {"legacy": True} if entry.get("type") == "legacy_function" else None
     return new_call(entry.get("id"), function.get("name"), function.get("arguments"), echo)
+
+
+def messages_in(response: Any) -> list[Any]:
+    if "choices" in view(response):
+        response = next(iter(view(response)["choices"] or ()), {})
+    message = as_data(view(response).get("message", response))
+    if isinstance(message, list):
+        return [{"role": "assistant", "tool_calls": message}] if message else []
+    # An empty list of calls is refused, and so is a message with nothing in it.
+    if not message.get("tool_calls"):
+        message.pop("tool_calls", None)
+    said = any(message.get(key) for key in ("content", "tool_calls", "function_call", "refusal", "audio"))
+    return [{"role": "assistant", **message}] if said else []
 
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:

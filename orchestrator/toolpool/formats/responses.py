@@ -3,6 +3,7 @@
 import json
 import mimetypes
 from collections.abc import Sequence
+from typing import Any
 
 from toolpool.formats._base import (
     IMAGE_TYPES,
@@ -10,6 +11,7 @@ from toolpool.formats._base import (
     Node,
     RawCall,
     Turn,
+    as_data,
     clean,
     encoded,
     id_of,
@@ -82,6 +84,15 @@ def _caller(entry: Node) -> Json | None:
     if caller.get("type") != "program":
         return None
     return {"caller": {"type": "program", "caller_id": clean(str(caller.get("caller_id")))}}
+
+
+def messages_in(response: Any) -> list[Any]:
+    items: list[Any] = as_data(view(response).get("output", response))
+    items = items if isinstance(items, list) else [items]
+    # Reasoning is refused without the item that followed it, which a response that was cut off lacks.
+    while items and kind_of(items[-1]) == "reasoning":
+        items.pop()
+    return items
 
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:

@@ -1,0 +1,179 @@
+"""`converse` and `aconverse`: the loop of asking a model and running its calls, for people with no framework."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
+
+from pydantic_core import from_json
+
+from toolpool.batch import AsyncBatch
+from toolpool.builtin_tools import READ_RESULT
+from toolpool.formats import history, read_calls
+from toolpool.pool import AsyncPool, Pool
+from toolpool.results import Results
+from toolpool_shared.answers import CUT_NOTICE
+from toolpool_shared.context import Caller
+from toolpool_shared.errors import ToolpoolError, UsageError
+from toolpool_shared.ledger.records import digest
+from toolpool_shared.options import require_count
+
+Response = TypeVar("Response")
+
+
+class RoundOptions(TypedDict, total=False):
+    strict: bool
+    deadline: float | None
+    max_parallel: int | None
+    on_approval: Literal["wait", "pending"]
+
+
+def converse(
+    pool: Pool,
+    ask: Callable[[list[Any], list[Any]], Response],
+    messages: list[Any],
+    *,
+    format: str,
+    conversation: str | None = None,
+    caller: Caller | None = None,
+    max_rounds: int = 10,
+    **options: Unpack[RoundOptions],
+) -> Response:
+    """Calls `ask(messages, tools)` and runs the model's calls, until it calls nothing. Returns that last response.
+
+    Responses and results are appended to `messages`. Given a `conversation` id, running the same `messages` again
+    repeats no effect. If the model still calls tools after `max_rounds`, this raises `ToolpoolError`.
+    """
+    if not isinstance(pool, Pool):
+        raise UsageError(f"converse takes a Pool, not {type(pool).__name__}. With an AsyncPool, use aconverse.")
+    steps = _steps(pool.definitions, pool.run, ask, messages, format, conversation, caller, max_rounds, **options)
+    outcome = None
+    while not isinstance(outcome := steps.send(outcome), _Finished):
+        if inspect.iscoroutine(outcome):
+            outcome.close()
+            raise UsageError("`ask` is async. Use aconverse, with an AsyncPool.")
+    response: Response = outcome.response
+    return response
+
+
+async def aconverse(
+    pool: AsyncPool,
+    ask: Callable[[list[Any], list[Any]], Awaitable[Response]],
+    messages: list[Any],
+    *,
+    format: str,
+    conversation: str | None = None,
+    caller: Caller | None = None,
+    max_rounds: int = 10,
+    **options: Unpack[RoundOptions],
+) -> Response:
+    """`converse`, with an async `ask`. Cancelling it cancels the calls that are under way."""
+    if not isinstance(pool, AsyncPool):
+        raise UsageError(f"aconverse takes an AsyncPool, not {type(pool).__name__}. With a Pool, use converse.")
+    run = partial(_run_until_cancelled, pool)
+    steps = _steps(pool.definitions, run, ask, messages, format, conversation, caller, max_rounds, **options)
+    outcome = None
+    while not isinstance(outcome := steps.send(outcome), _Finished):
+        if inspect.isawaitable(outcome):
+            outcome = await outcome
+    response: Response = outcome.response
+    return response
+
+
+class _Finished:
+    def __init__(self, response: Any) -> None:
+        self.response = response
+
+
+def _steps(
+    definitions: Callable[..., Any],
+    run: Callable[..., Any],
+    ask: Callable[..., Any],
+    messages: list[Any],
+    format: str,
+    conversation: str | None,
+    caller: Caller | None,
+    max_rounds: int,
+    *,
+    strict: bool = False,
+    **options: Any,
+) -> Generator[Any, Any, None]:
+    """The loop itself. It yields whatever may need awaiting, and is sent the value."""
+    _check(messages, format, conversation, max_rounds, options)
+    # Without a caller `definitions` offers every tool, and `run` then denies those that need a role.
+    caller = caller or Caller()
+
+    def answer(response: Any) -> Any:
+        return run(response, format=format, turn=_turn(conversation, messages), caller=caller, **options)
+
+    if unanswered := history.unanswered(format, messages):
+        messages += (yield answer(unanswered)).messages
+    loaded = _loaded_earlier(messages)
+    for _ in range(max_rounds):
+        tools = yield definitions(format, caller=caller, loaded=loaded, strict=strict)
+        response = yield ask(messages, tools)
+        _, calls = read_calls(response, format)
+        said = history.messages_in(format, response)
+        if calls:
+            results: Results = yield answer(response)
+            # In one step, so that no exception leaves a call unanswered.
+            messages += [*said, *results.messages]
+            loaded += results.loaded
+        else:
+            messages += said
+            if not history.is_paused(response):
+                yield _Finished(response)
+    raise ToolpoolError(
+        f"The model was still calling tools after max_rounds={max_rounds}. Every call in `messages` is answered: "
+        "pass them again to go on, or raise max_rounds."
+    )
+
+
+def _check(messages: object, format: str, conversation: object, max_rounds: int, options: dict[str, Any]) -> None:
+    history.require_conversational(format)
+    require_count("max_rounds", max_rounds)
+    if not isinstance(messages, list):
+        raise UsageError(f"`messages` is appended to, so it must be a list, not {type(messages).__name__}.")
+    if conversation is not None and not (isinstance(conversation, str) and conversation):
+        raise UsageError(f"conversation= takes text that names this conversation, not {conversation!r}.")
+    if unknown := sorted(options.keys() - RoundOptions.__annotations__.keys()):
+        raise UsageError(f"There is no option {unknown[0]!r}. There are: {', '.join(RoundOptions.__annotations__)}.")
+
+
+def _turn(conversation: str | None, messages: list[Any]) -> str | None:
+    """Leaves out what differs when a round is run again: the model's words and ids, and the system prompt."""
+    if conversation is None:
+        return None
+    prompts, rounds = history.position(messages)
+    return f"{conversation}/{len(prompts)}-{digest(*prompts, length=12)}/{rounds + 1}"
+
+
+def _loaded_earlier(messages: list[Any]) -> list[str]:
+    """`Results.loaded`, read back from a saved conversation. A lookalike at worst shows a tool early."""
+    names: list[str] = []
+    for value in history.result_values(messages):
+        if isinstance(value, str) and CUT_NOTICE in value[-300:]:
+            names.append(READ_RESULT.name)
+        elif isinstance(value, str) and value.startswith('[{"name":'):
+            with suppress(ValueError):
+                value = from_json(value)
+        if isinstance(value, list):
+            found = (one for one in value if isinstance(one, dict) and one.keys() == {"name", "description"})
+            names += [str(one["name"]) for one in found]
+    return names
+
+
+async def _run_until_cancelled(pool: AsyncPool, response: Any, **options: Any) -> Results:
+    submission = asyncio.ensure_future(pool.submit(response, **options))
+    try:
+        return await (await asyncio.shield(submission)).wait()
+    except asyncio.CancelledError:
+        await asyncio.shield(_cancel(submission))
+        raise
+
+
+async def _cancel(submission: Awaitable[AsyncBatch]) -> None:
+    with suppress(ToolpoolError):
+        await (await submission).cancel()
