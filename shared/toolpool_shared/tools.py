@@ -7,12 +7,13 @@ import re
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast, overload
 
 from toolpool_shared.arguments import Checker
 from toolpool_shared.context import Context
 from toolpool_shared.contract import Contract, Policy
 from toolpool_shared.errors import UsageError
+from toolpool_shared.foreign import adopt
 from toolpool_shared.identity import CALLER_FIELDS
 from toolpool_shared.options import Breaker, Fields, Limit, Rate, as_tuple, limit_rules, require_count, require_seconds
 from toolpool_shared.signature import Signature
@@ -61,7 +62,9 @@ class Options(TypedDict, total=False):
 class Tool(Generic[P, R]):
     """A function with a contract. Calling it calls the function, here and now, with no pool involved."""
 
-    def __init__(self, function: Callable[P, R], options: Options, home: str) -> None:
+    def __init__(
+        self, function: Callable[P, R], options: Options, home: str, signature: Signature | None = None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._home = home  # the module in which a child process finds it
@@ -73,7 +76,7 @@ class Tool(Generic[P, R]):
         self._approval = approval if callable(approval) else None
         name = options.get("name", getattr(function, "__name__", None))
         try:
-            self._signature = Signature(function, options.get("parameters"))
+            self._signature = signature or Signature(function, options.get("parameters"))
             _check_options(name, options, self._signature.parameters)
             self._contract = _contract(str(name), self._signature, options)
             self._checker = Checker(self._contract.parameters, self._contract.aliases)
@@ -187,17 +190,29 @@ def _contract(name: str, signature: Signature, options: Options) -> Contract:
     )
 
 
+class _ForeignTool(Protocol):
+    name: str
+    description: str
+
+
 @overload
 def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]: ...
 @overload
+def tool(function: _ForeignTool, /, **options: Unpack[Options]) -> Tool[..., Any]: ...
+@overload
 def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
-    """Makes a function a tool. Its signature and docstring give the schema."""
+    """Makes a function a tool. Its signature and docstring give the schema.
+
+    An OpenAI Agents SDK or LangChain tool will do for the function, and keeps its name, description and schema.
+    """
     home = sys._getframe(1).f_globals.get("__name__", "")
 
     def decorate(function: Any) -> Tool[..., Any]:
         if isinstance(function, Tool):
             raise UsageError(f"{function.name} is a tool already. Give all its options in one @tool(...).")
+        if foreign := adopt(function, dict(options)):
+            return Tool(foreign.function, cast(Options, foreign.options), home, foreign)
         if not callable(function):
             raise UsageError(f"@tool takes a function, not {function!r}. Options go by keyword: @tool(name=...).")
         return Tool(function, options, home)

@@ -1,0 +1,138 @@
+"""What the framework adapters share: running one call of a model's turn, and recording a decision on it."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from toolpool import operations
+from toolpool.builtin_tools import BUILT_IN
+from toolpool.engine import Engine, Receipt
+from toolpool.formats import read_calls
+from toolpool.planning import Request
+from toolpool.pool import AsyncPool
+from toolpool.session import Work
+from toolpool_shared.context import Caller
+from toolpool_shared.contract import Contract
+from toolpool_shared.errors import AlreadyDecided, NotFound, ToolpoolError, UsageError, WaitTimeout
+from toolpool_shared.options import require_seconds
+from toolpool_shared.results import Result
+
+T = TypeVar("T")
+CallerSource = Caller | Callable[[Any], Caller | Awaitable[Caller]] | None
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """One call, as a framework hands it over. `turn` names the model's response that holds it."""
+
+    contract: Contract
+    arguments: Any
+    id: str | None
+    turn: str | None
+    caller: Caller
+
+
+class Bridge:
+    def __init__(
+        self, pool: AsyncPool, only: Iterable[str] | None, deadline: float | None, caller: CallerSource
+    ) -> None:
+        if not isinstance(pool, AsyncPool):
+            raise UsageError(f"An adapter takes an AsyncPool, not {type(pool).__name__}. Pass AsyncPool(url).")
+        if not (caller is None or isinstance(caller, Caller) or callable(caller)):
+            raise UsageError(f"caller= takes a Caller or a function that returns one, not {type(caller).__name__}.")
+        if deadline is not None:
+            require_seconds("deadline", deadline)
+        self._session = pool._session
+        self._only = None if only is None else [only] if isinstance(only, str) else list(only)
+        self._deadline = deadline
+        self._caller = caller
+        # None while it depends on the run.
+        self.fixed_caller = None if callable(caller) else caller or Caller()
+
+    async def caller(self, context: Any) -> Caller:
+        if not callable(self._caller):
+            return self._caller or Caller()
+        caller = self._caller(context)
+        caller = await caller if inspect.isawaitable(caller) else caller
+        if not isinstance(caller, Caller):
+            raise UsageError(f"The caller= function must return a Caller, not {type(caller).__name__}.")
+        return caller
+
+    async def contracts(self, caller: Caller | None) -> list[Contract]:
+        """Deferred tools included, and no built-in ones."""
+
+        async def read(engine: Engine) -> list[Contract]:
+            return await engine.contracts(caller, self._only, list((await engine.catalogue()).versions))
+
+        return [contract for contract in await self._session.acall(read) if contract.name not in BUILT_IN]
+
+    def defers(self, contract: Contract) -> bool:
+        return contract.defer and self._only is None
+
+    async def submit(self, call: ModelCall) -> Receipt:
+        format, calls = read_calls([{"id": call.id, "name": call.contract.name, "arguments": call.arguments}], "plain")
+        request = Request(format, calls, call.turn, call.caller, self._deadline, None, "pending")
+        if call.contract.policy.repeatable and call.turn:
+            # Identical calls arrive apart, so only their ids can number them.
+            request.scope = lambda mark: ("turn", f"{call.turn}/{call.id}")
+        submitted = self._session.spawn(lambda engine: engine.submit(request))
+        try:
+            return await asyncio.shield(asyncio.wrap_future(submitted))
+        except asyncio.CancelledError:
+            await self._cancel(submitted)
+            raise
+
+    async def run(self, call: ModelCall, receipt: Receipt | None = None) -> Result:
+        """The call's first answer, which is `pending` if it needs a person."""
+        known = receipt or await self.submit(call)
+        if known.refused is not None:
+            return known.refused[0]
+        return (await self._waiting(known.id, lambda engine: engine.wait(known.id, None)))[0]
+
+    async def knows(self, id: str, call: ModelCall) -> bool:
+        """Whether an id from a framework's saved state, which a client may have written, is that of this call."""
+        try:
+            (record,) = await self._session.acall(lambda engine: operations.describe(engine, id, None))
+        except NotFound:
+            return False
+        return (record.id, record.tool, record.tenant) == (id, call.contract.name, call.caller.tenant) and (
+            record.result is not None and record.result.tool_call_id == call.id
+        )
+
+    async def decide(self, id: str, approve: bool, by: str, reason: str | None = None) -> None:
+        """The first decision stands: an operator's, or that of an earlier resume."""
+        with suppress(AlreadyDecided, NotFound):
+            await self._session.acall(lambda engine: operations.decide(engine, id, None, by, approve, reason))
+
+    async def outcome(self, id: str) -> Result:
+        """The final result of a call that has been decided. Its deadline starts again."""
+
+        async def wait(engine: Engine) -> Result:
+            try:
+                return await engine.result(id, None, self._deadline)
+            except WaitTimeout:
+                await operations.cancel(engine, id, None)
+                return await engine.result(id, None, None)
+
+        return await self._waiting(id, wait)
+
+    async def _waiting(self, id: str, work: Work[T]) -> T:
+        try:
+            return await self._session.acall(work)
+        except asyncio.CancelledError:
+            await self._cancel(id)
+            raise
+
+    async def _cancel(self, target: str | Future[Receipt]) -> None:
+        async def cancel(engine: Engine) -> None:
+            with suppress(ToolpoolError):
+                id = target if isinstance(target, str) else (await asyncio.wrap_future(target)).id
+                await operations.cancel(engine, id, None)
+
+        # It runs on the pool's thread, where a second cancellation of this task cannot stop it.
+        with suppress(UsageError):  # The pool is closed.
+            await asyncio.wait([asyncio.wrap_future(self._session.spawn(cancel))], timeout=2)

@@ -1,0 +1,21 @@
+"""The error for a framework that is not installed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from toolpool_shared.errors import ToolpoolError
+
+
+class MissingExtra(ToolpoolError, ImportError):
+    pass
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(
+            f'This adapter needs the {extra} extra ({error}). Install it: pip install "toolpool[{extra}]", '
+            f'or pip install ".[{extra}]" from a clone.'
+        ) from error
