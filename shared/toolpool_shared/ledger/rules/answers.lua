@@ -5,30 +5,31 @@ local keys_to_drain = {}
 local function attempt_of(call) return call.id .. ' ' .. call.token end
 
 local function load_stray(attempt)
-  local stored = attempt and redis_call('HGET', STRAYS, attempt)
+  local stored = redis_call('HGET', STRAYS, attempt)
   return stored and decode(stored) or nil
 end
 
 -- A stray is an attempt that its call has left behind but that still runs. It keeps its lease and its slots.
+-- `call.strays` counts those that run the tool: a `retry_safe` call can have several.
 local function make_stray(call)
   local attempt = attempt_of(call)
-  redis_call('HSET', STRAYS, attempt, encode({ held = call.held }))
+  redis_call('HSET', STRAYS, attempt, encode({ held = call.held, reconciling = call.reconciling }))
   notify(string.match(call.token, '^[^.]*'), attempt)
-  call.stray, call.held, call.token = attempt, nil, nil
+  if not call.reconciling then call.strays = (call.strays or 0) + 1 end
+  call.held, call.token = nil, nil
 end
 
-local function free_window(turn)
-  turn.meta.busy = turn.meta.busy - 1
-  turn.hungry = true
-end
+local function tool_runs(call) return call.strays or (call.state == 'running' and not call.reconciling) end
 
--- `max_parallel` is a cap like any other: a stray keeps its call's place.
+-- `max_parallel` is a cap like any other: a call keeps its place until its tool has stopped.
 local function leave_window(call)
-  call.in_window = nil
-  local stray = load_stray(call.stray)
-  if not stray then return free_window(call.turn) end
-  stray.in_window = true
-  redis_call('HSET', STRAYS, call.stray, encode(stray))
+  if not call.in_window then return end
+  if tool_runs(call) then
+    call.in_window = 'leaving'
+  else
+    local turn = call.turn
+    call.in_window, turn.meta.busy, turn.hungry = nil, turn.meta.busy - 1, true
+  end
 end
 
 local function report_end(call, verdict)
@@ -47,6 +48,7 @@ end
 -- `outcome_unknown` goes to `l<i>`.
 local function answer(call, verdict, body)
   local turn, before = call.turn, call.answer
+  leave_window(call)
   if before == verdict.status then return end
   verdict.attempts = call.attempts
   local result = '[' .. encode(verdict) .. ',' .. (body or 'null') .. ']'
@@ -63,7 +65,6 @@ local function answer(call, verdict, body)
     emit(turn, before and '["later",' .. call.index .. ']' or call.index)
     if verdict.status ~= 'pending' then report_end(call, verdict) end
   end
-  if call.in_window then leave_window(call) end
 end
 
 local function withdraw(call)
@@ -100,11 +101,12 @@ local function park(call, wait, till)
   if till then arm_call(call, till) end
 end
 
--- Sends a call that has left its turn's window, for a person's approval, back through it.
+-- Queues a call that waited for a person or a key. If it left its turn's window meanwhile, it goes back through it.
 local function resume(call)
   local turn = call.turn
   record(call, 'queued')
-  if not turn.meta.width or call.in_window then return send(call) end
+  if call.in_window then call.in_window = true end
+  if call.in_window or not turn.meta.width then return send(call) end
   call.state, call.wait = 'parked', 'turn'
   turn.meta.again = turn.meta.again or {}
   table.insert(turn.meta.again, call.index)

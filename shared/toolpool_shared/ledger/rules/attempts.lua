@@ -30,12 +30,11 @@ end
 local function end_stray(attempt, stray, call)
   redis_call('HDEL', STRAYS, attempt)
   release(stray, attempt)
-  if not call then return end
-  if stray.in_window then free_window(call.turn) end
-  if call.stray == attempt then
-    call.stray = nil
-    if call.wait == 'reconcile' then arm_call(call, math.max(now, call.safe_at or 0)) end
-  end
+  if not call or stray.reconciling then return end
+  call.strays = (call.strays or 0) > 1 and call.strays - 1 or nil
+  if call.strays then return end
+  if call.in_window == 'leaving' then leave_window(call) end
+  if call.wait == 'reconcile' then arm_call(call, math.max(now, call.safe_at or 0)) end
 end
 
 local function resend(call)
@@ -55,36 +54,38 @@ local function lose_lease(attempt)
   local id, token = string.match(attempt, '^(%S+) (%S+)$')
   local call, stray = load_call(id), load_stray(attempt)
   if stray then
-    if call and call.stray == attempt then note_lost_effect(call) end
+    if call then note_lost_effect(call) end
     end_stray(attempt, stray, call)
   elseif call and call.state == 'running' and call.token == token then
     notice('worker_lost', call)
     release(call, attempt)
     note_lost_effect(call)
-    call.token = nil
+    call.state, call.token = 'parked', nil
     interrupt(call, 'lost', { status = 'error', why = 'lost' })
   elseif call and call.state == 'queued' and not redis_call('ZSCORE', P .. 'sent:' .. call.route, id) then
     resend(call)
   end
 end
 
--- The call's turn was cancelled, or has reached its deadline.
+-- The call or its turn was cancelled, or the turn has reached its deadline.
 local function abandon(call, status)
   if call.state == 'done' or call.state == 'unknown' then return end
   if call.refusal then return close(call, { status = call.refusal, why = 'refused' }) end
+  if status == 'cancelled' then call.cancelled = true end
   if call.reconciling then return tell_unknown(call) end
   if call.state == 'running' and call.owner then
     if status == 'timeout' then return tell_unknown(call, true) end
     withdraw(call)
     return interrupt(call, 'cancelled')
   end
-  local name = call.wait == 'key' and call.effect.key
-  local key = name and load_key(name)
+  local key = awaited_key(call)
   local owner = key and load_call(key.owner)
   local why = call.state == 'running' and 'stopped' or call.state == 'awaiting_approval' and 'unapproved' or nil
   withdraw(call)
-  if owner and (owner.state == 'running' or owner.doubts or key.state == 'done') then
-    if key.state == 'done' then replay(call, name, key) else share_doubt(call, name, key) end
+  if key and key.state == 'done' then
+    replay(call, call.effect.key, key)
+  elseif owner and (owner.state == 'running' or owner.doubts) then
+    share_doubt(call, call.effect.key, key)
   else
     conclude(call, { status = status, why = why })
   end

@@ -11,6 +11,8 @@ end
 local function feed(turn)
   local meta = turn.meta
   while meta.again and meta.again[1] and meta.busy < meta.width do
+    if budget <= 0 then return arm('f' .. turn.id, now) end
+    budget = budget - 1
     local call = call_at(turn, table.remove(meta.again, 1))
     if call.wait == 'turn' then enter_window(call) end
   end

@@ -1,6 +1,7 @@
 -- Idempotency keys. A key is `held` by its owner, `unknown`, or `done`. `call.doubts` counts the owner's
 -- attempts that were interrupted: while it is set, only a return, `reconcile` or `resolve` ends the call.
-local MAX_RECONCILES = 3
+local MAX_RECONCILES, BYTES_PER_BUDGET = 3, 16384
+local undoubted = {} -- by mark: the family for which this script has searched it in vain
 
 local function load_key(name)
   local stored = redis_call('HGET', P .. 'key:' .. name, 'meta')
@@ -9,12 +10,18 @@ end
 
 local function save_key(name, key) redis_call('HSET', P .. 'key:' .. name, 'meta', encode(key)) end
 
+-- The key that a duplicate waits on, unless a call with other arguments has taken it since.
+local function awaited_key(call)
+  local key = call.wait == 'key' and load_key(call.effect.key)
+  return key and key.arguments == call.effect.arguments and key or nil
+end
+
 -- Models retry on their own, under new keys. The mark makes the same caller's identical call find this key.
 local function mark_doubt(call, name, key)
   local mark = call.effect.mark
   redis_call('SADD', P .. 'doubt:' .. mark, name)
   redis_call('PERSIST', P .. 'doubt:' .. mark)
-  key.marks = key.marks or {}
+  key.marks, undoubted[mark] = key.marks or {}, nil
   key.marks[mark] = true
   save_key(name, key)
 end
@@ -28,11 +35,14 @@ local function review_marks(key)
       local other = load_key(name)
       if not (other and other.marks and other.marks[mark]) then
         redis_call('SREM', set, name)
+      elseif left == -1 then
+        longest = nil
+        break
       else
-        longest = math.max(longest, left == -1 and math.huge or left + 1)
+        longest = math.max(longest, left + 1)
       end
     end
-    if longest < math.huge then redis_call('PEXPIRE', set, longest) end
+    if longest then redis_call('PEXPIRE', set, longest) end
   end
 end
 
@@ -73,10 +83,9 @@ local function give_up(call, unserved)
   local tries = call.reconciles or 0
   if call.effect.reconcile and tries < MAX_RECONCILES and not unserved then
     call.reconciling = true
-    local waits_for_stray = load_stray(call.stray)
     local at = math.max(call.safe_at or 0, now + (tries > 0 and backoff(call, tries) or 0))
-    park(call, 'reconcile', not waits_for_stray and at or nil)
-    if waits_for_stray or too_late(call) then tell_unknown(call) end
+    park(call, 'reconcile', not call.strays and at or nil)
+    if call.strays or too_late(call) then tell_unknown(call) end
   else
     local meta = call.turn.meta
     if not call.rested then meta.resting = (meta.resting or 0) + 1 end
@@ -106,7 +115,9 @@ end
 local function replay(call, name, key, why)
   local same_turn = split_id(key.owner) == call.turn.id
   local verdict = { status = 'ok', replayed = true, of = key.owner, why = why or (same_turn and 'twin') or key.why }
-  close(call, verdict, redis_call('HGET', P .. 'key:' .. name, 'body'))
+  local body = redis_call('HGET', P .. 'key:' .. name, 'body')
+  budget = budget - math.floor(#body / BYTES_PER_BUDGET)
+  close(call, verdict, body)
 end
 
 local function share_doubt(call, name, key)
@@ -115,19 +126,22 @@ local function share_doubt(call, name, key)
 end
 
 local function answer_pending(call, of)
-  if call.turn.meta.pending and not call.answer then answer(call, { status = 'pending', of = of }) end
+  if call.turn.meta.pending then answer(call, { status = 'pending', of = of }) end
 end
 
 -- The key of an identical call whose outcome is or was unknown. Unknown wins over settled.
 local function find_doubt(call)
-  local found_name, found
-  for _, name in ipairs(redis_call('SMEMBERS', P .. 'doubt:' .. call.effect.mark)) do
+  local mark, family, found_name, found = call.effect.mark, call.effect.family, nil, nil
+  if undoubted[mark] == family then return nil end
+  for _, name in ipairs(redis_call('SMEMBERS', P .. 'doubt:' .. mark)) do
     local key = load_key(name)
     -- Identical calls of a repeatable tool in one turn share a family, and are all meant.
-    if key and key.family ~= call.effect.family and (not found or key.state ~= 'done') then
+    if key and key.family ~= family and key.marks and key.marks[mark] then
       found_name, found = name, key
+      if key.state ~= 'done' then break end
     end
   end
+  if not found then undoubted[mark] = family end
   return found_name, found
 end
 
@@ -149,15 +163,18 @@ local function claim_key(call, token)
     end
   elseif key.arguments ~= effect.arguments then
     close(call, { status = 'key_conflict', of = key.owner })
-  elseif key.state == 'done' then
+  elseif key.state == 'done' and budget > 0 then
     replay(call, name, key)
   elseif key.state == 'unknown' then
     share_doubt(call, name, key)
   else
     redis_call('ZADD', P .. 'waiters:' .. name, now, call.id)
     park(call, 'key')
+    if key.state == 'done' then keys_to_drain[name] = true end
     local owner = load_call(key.owner)
     if owner and owner.state == 'awaiting_approval' then answer_pending(call, owner.id) end
+    -- The owner may need the very place that this call has.
+    if owner and owner.wait == 'turn' then leave_window(call) end
   end
   return false
 end

@@ -2,6 +2,8 @@
 -- "p" and a tool's name its pause. Parked calls of one tenant that need the same gates form a line. Lines, not
 -- calls, wait on a gate, so a backlog moves from a full cap to a spent rate in one step.
 local HELD, LINES = P .. 'held', P .. 'lines'
+-- A pause is remembered past its end, so that newcomers line up behind the calls that waited it out.
+local PAUSE_LINGERS = 5000
 local held, held_changed, sizes, pauses = {}, {}, {}, {}
 local touched, touched_list = {}, {}
 
@@ -42,7 +44,7 @@ end
 local function pause(tool, till)
   if till > math.max(now, paused_until(tool)) then
     pauses[tool] = till
-    redis_call('SET', P .. 'pause:' .. tool, till, 'PXAT', till)
+    redis_call('SET', P .. 'pause:' .. tool, till, 'PXAT', till + PAUSE_LINGERS)
   end
 end
 

@@ -101,11 +101,12 @@ local function emit(turn, event)
   turn.events[#turn.events + 1] = event
 end
 
--- The status that a call gets if it has not started by now: its turn was cancelled, or ran out of time.
+-- The status that a call gets if it has not started by now: it was cancelled, or its turn ran out of time.
 local function too_late(call)
   local meta = call.turn.meta
-  if meta.closing == 'cancelled' then return 'cancelled' end
-  if meta.deadline and meta.deadline <= now and call.answer ~= 'pending' then return 'timeout' end
+  if call.cancelled or meta.closing == 'cancelled' then return 'cancelled' end
+  -- A turn that has begun to close stays late, even if Redis's clock is set back.
+  if (meta.closing or (meta.deadline and meta.deadline <= now)) and call.answer ~= 'pending' then return 'timeout' end
 end
 
 local function backoff(call, tries)

@@ -10,7 +10,7 @@ local function grant(call)
 end
 
 local function start(call, op)
-  call.state, call.token, call.resends, call.since, call.waits = 'running', op.token, nil, nil, nil
+  call.state, call.token, call.since, call.waits = 'running', op.token, nil, nil
   if call.reconciling then
     call.reconciles = (call.reconciles or 0) + 1
     record(call, 'reconciling', request.worker)
@@ -57,7 +57,7 @@ end
 
 local function admit(call, op, policy)
   local woken = call.woken
-  call.woken, call.lease = nil, request.lease
+  call.woken, call.resends, call.lease = nil, nil, request.lease
   disarm_call(call)
   -- What was set aside for it is judged afresh: the limit may have shrunk since.
   release(call)
@@ -82,7 +82,7 @@ local function admit(call, op, policy)
   local after = call.breaker and breaker_refuses(call)
   if after then return conclude(call, { status = 'unavailable', why = 'breaker', after = after }) end
   local gates = op.gates
-  if paused_until(call.tool) > now then gates = { 'p' .. call.tool, unpack(gates or {}) } end
+  if paused_until(call.tool) > 0 then gates = { 'p' .. call.tool, unpack(gates or {}) } end
   if gates then
     local gate = refusing_gate(gates, woken and 0 or math.huge)
     if gate then return wait_at(call, op, gates, gate) end
@@ -103,7 +103,7 @@ for i, op in ipairs(request.calls) do
   if leased[i] and call and call.state == 'running' and call.token == op.token then
     if not call.reconciling then call.started = now end
     granted = grant(call)
-  elseif leased[i] and call and call.state == 'queued' and call.stray ~= attempts[i] then
+  elseif leased[i] and call and call.state == 'queued' and not (call.strays and load_stray(attempts[i])) then
     granted = admit(call, op, request.policies[op.policy])
   elseif leased[i] then
     -- The first reply was lost, and the call was taken away since: this attempt never starts.

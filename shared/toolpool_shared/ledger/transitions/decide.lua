@@ -5,11 +5,8 @@
 local call = load_call(request.id)
 if not call then return commit({ error = 'not_found' }) end
 if call.decision == request.token then return commit({}) end
-local asked = call
-if call.wait == 'key' then
-  local key = load_key(call.effect.key)
-  call = key and load_call(key.owner) or call
-end
+local asked, key = call, awaited_key(call)
+call = key and load_call(key.owner) or call
 if call.state ~= 'awaiting_approval' then return commit({ error = 'decided', by = call.by, state = call.state }) end
 
 asked.decision, asked.by, call.by = request.token, request.by, request.by

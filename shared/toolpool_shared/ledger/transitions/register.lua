@@ -7,7 +7,9 @@ local stored = redis_call('HGET', MANIFESTS, id)
 if not stored then
   if not ARGV[3] then return 'false' end
   redis_call('SET', P .. 'manifest:' .. id, ARGV[3])
-  for i, contract in ipairs(decode(ARGV[3]).contracts) do redis_call('SET', P .. 'contract:' .. contract, ARGV[3 + i]) end
+  for i, contract in ipairs(decode(ARGV[3]).contracts) do
+    redis_call('SET', P .. 'contract:' .. contract, ARGV[3 + i])
+  end
   for _, version in ipairs(request.versions) do redis_call('HSETNX', P .. 'versions', version, now) end
 end
 local manifest = stored and decode(stored) or { workers = {}, retired = now }
@@ -21,7 +23,8 @@ if not manifest.workers[request.worker] then
   if revived then derive(load_manifests()) end
   for crew, routes in pairs(manifest_body(id).crews) do
     for _, route in ipairs(routes) do
-      if redis_call('SISMEMBER', P .. 'routes:active', route) == 1 then redis_call('SADD', P .. 'ready:' .. crew, route) end
+      local active = redis_call('SISMEMBER', P .. 'routes:active', route) == 1
+      if active then redis_call('SADD', P .. 'ready:' .. crew, route) end
     end
   end
 end

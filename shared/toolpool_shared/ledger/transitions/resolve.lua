@@ -9,9 +9,7 @@ if call.state == 'done' or not (call.answer == 'outcome_unknown' or call.reconci
   return commit({ error = 'decided', by = call.resolution and call.by, state = call.state })
 end
 if not request.happened then
-  if (call.state == 'running' and not call.reconciling) or load_stray(call.stray) then
-    return commit({ error = 'running' })
-  end
+  if tool_runs(call) then return commit({ error = 'running' }) end
   if (call.safe_at or 0) > now then return commit({ error = 'running', after = call.safe_at - now }) end
 end
 

@@ -5,6 +5,16 @@
 local GAP, CALM, UPKEEP, HEIR_AFTER = 750, 1500, 400, 5000
 local chords = {}
 
+-- Redis rolls nothing back. If one damaged record ended the script, the others' timers and leases would be lost.
+local function isolated(step, subject, ...)
+  local ok, result = pcall(step, subject, ...)
+  if ok then return result end
+  local cause = type(result) == 'table' and result.err or result
+  redis.log(redis.LOG_WARNING, 'toolpool: sweeping ' .. tostring(subject) .. ' failed: ' .. tostring(cause))
+  local id = string.match(tostring(subject), string.rep('%x', 28) .. '%-%d+')
+  notices[#notices + 1] = { 'sweep_step_failed', id or '', '', '' }
+end
+
 local function waited_too_long(call)
   local at, again = redis_call('HGET', LINES, call.line), now + 1000
   for gate, most in pairs(call.waits) do
@@ -80,7 +90,8 @@ local function review_route(route, calm)
   end
   local known = redis_call('HGET', P .. 'routes', route)
   local retired = not known and 0 or decode(known).retired
-  local heir = retired and retired + HEIR_AFTER <= now and redis_call('HGET', P .. 'heirs', string.match(route, ':(.*):'))
+  local orphaned = retired and retired + HEIR_AFTER <= now
+  local heir = orphaned and redis_call('HGET', P .. 'heirs', string.match(route, ':(.*):'))
   if heir and not calm then
     each_sent(route, '+inf', function(call)
       call.route = decode(heir)
@@ -121,10 +132,10 @@ local gap = now - last > GAP
 -- Nobody has swept for a while, so maybe nobody could renew either. Healthy workers get a moment to do so.
 if gap and last >= calm then calm = now + CALM end
 if gap or (tonumber(state[3]) or 0) <= now then
-  local restarted = review_catalogue(true)
+  local restarted = isolated(review_catalogue, true) or 0
   calm = math.max(calm, restarted)
   local page = redis_call('SSCAN', P .. 'routes:active', state[4] or 0, 'COUNT', 50)
-  for _, route in ipairs(page[2]) do review_route(route, restarted > now) end
+  for _, route in ipairs(page[2]) do isolated(review_route, route, restarted > now) end
   forget_expired_turns()
   local unfinished = budget <= 0 or page[1] ~= '0'
   if unfinished then due = now end
@@ -134,18 +145,19 @@ redis_call('HSET', SWEEP, 'last', now, 'calm', calm)
 
 if calm <= now then
   local expired = redis_call('ZRANGEBYSCORE', LEASES, '-inf', now, 'LIMIT', 0, 100)
-  for _, attempt in ipairs(expired) do lose_lease(attempt) end
+  for _, attempt in ipairs(expired) do isolated(lose_lease, attempt) end
   if #expired == 100 then due = now end
 end
 for _, timer in ipairs(redis_call('ZRANGEBYSCORE', TIMERS, '-inf', now, 'LIMIT', 0, 100)) do
   -- An earlier timer may have cancelled or moved this one.
   if (tonumber(redis_call('ZSCORE', TIMERS, timer)) or math.huge) <= now then
     redis_call('ZREM', TIMERS, timer)
-    fire(timer)
+    isolated(fire, timer)
   end
 end
 local soonest = tonumber(redis_call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2])
 if soonest then due = math.min(due or soonest, soonest) end
-for _, span in ipairs(request.takes_spans and redis_call('LPOP', P .. 'spans', 200) or {}) do ended[#ended + 1] = span end
+local spans = request.takes_spans and redis_call('LPOP', P .. 'spans', 200)
+for _, span in ipairs(spans or {}) do ended[#ended + 1] = span end
 budget = math.max(budget, 100)
 return commit({ chords = chords[1] and chords or nil })

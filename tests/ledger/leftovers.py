@@ -1,0 +1,20 @@
+"""What may be left in Redis once every call has ended."""
+
+from tests.ledger.rig import PREFIX
+
+# The catalogue, and what is kept per tool or per cluster. None of these grows with the number of calls.
+LASTING = {"workers", "workers:info", "manifests", "manifest:m", "routes", "heirs", "sizes", "served", "revision"}
+LASTING |= {"versions", "splits", "ready:crew", "sweep", "sequence", "counts", "breakers"}
+TOTALS = ("calls|", "replays|", "repairs|")
+
+
+def assert_nothing_is_left(rig):
+    # The leases of dead workers, and timers that nobody waits for any more, take a moment to go.
+    rig.outlast_leases()
+    rig.advance(6000)
+    rig.sweep()
+    keys = [key for key in rig.redis.keys(f"{PREFIX}*") if key.removeprefix(PREFIX) not in LASTING]
+    assert [key for key in keys if rig.redis.pttl(key) == -1] == []
+    counts = rig.redis.hgetall(f"{PREFIX}counts")
+    assert {name: count for name, count in counts.items() if not name.startswith(TOTALS)} == {}
+    assert not any(rig.redis.hexists(f"{PREFIX}turn:{turn.id}", "secrets") for turn in rig.turns)

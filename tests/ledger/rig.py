@@ -1,0 +1,243 @@
+"""The real ledger on a real Redis, with a clock that the test moves and workers that the test plays."""
+
+import asyncio
+import itertools
+import json
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.ledger.tools import LEASE, SIZES, TOOLS, Tool
+from toolpool_shared.ledger import scripts
+from toolpool_shared.ledger.client import PIECE, Ledger
+from toolpool_shared.ledger.fetcher import Fetcher
+from toolpool_shared.ledger.reader import Reader
+from toolpool_shared.ledger.records import Plan, digest
+from toolpool_shared.settings import Settings
+
+SOURCE = Path(scripts.__file__).parent
+PREFIX = "toolpool:"
+START = 4 * 10**12  # So far ahead that Redis itself expires nothing.
+CALM = 1500  # How long a sweep spares leases after nobody has swept for a while.
+
+REAL_CLOCK = "local clock = redis_call('TIME')\n"
+TEST_CLOCK = """\
+local test_now = tonumber(redis.call('GET', 'clock'))
+local clock = { math.floor(test_now / 1000), test_now % 1000 * 1000 }
+redis_call = function(...)
+  local command, key, life = ...
+  if command == 'PEXPIRE' and life > 0 then return redis.call('PEXPIREAT', key, test_now + life) end
+  if command ~= 'PTTL' then return redis.call(...) end
+  local at = redis.call('PEXPIRETIME', key)
+  return at < 0 and at or at - test_now
+end
+"""
+ADVANCE = """\
+redis.call('SET', 'clock', ARGV[1])
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  local at = redis.call('PEXPIRETIME', key)
+  if at > 0 + ARGV[2] and at <= 0 + ARGV[1] then redis.call('DEL', key) end
+end
+"""
+
+
+def copy_scripts(folder):
+    """The product's scripts, reading the time from a key."""
+    for part in ("rules", "transitions"):
+        shutil.copytree(SOURCE / part, folder / part)
+    base = folder / "rules" / "base.lua"
+    assert REAL_CLOCK in base.read_text()
+    base.write_text(base.read_text().replace(REAL_CLOCK, TEST_CLOCK))
+
+
+@dataclass(eq=False)
+class Turn:
+    id: str
+    tenant: str
+    deadline: int | None
+    width: int | None
+    pending: bool
+    calls: list = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Call:
+    id: str
+    turn: Turn = field(repr=False)
+    tool: Tool = field(repr=False)
+    gates: list = field(repr=False)
+    effect: dict | None = field(repr=False)
+
+    @property
+    def index(self):
+        return int(self.id.partition("-")[2])
+
+
+@dataclass(eq=False)
+class Attempt:
+    call: Call
+    token: str
+
+    @property
+    def lease(self):
+        return f"{self.call.id} {self.token}"
+
+
+def identify(tool, tenant, turn_name, value, variant, ordinal):
+    arguments = f"{value}.{variant}"
+    mark = f"{tenant}.{tool.name}.{arguments}"
+    family = f"{tenant}.{tool.name}.{value}" if tool.key == "value" else f"{mark}.{turn_name}"
+    key = f"{family}#{ordinal}" if ordinal and tool.repeatable else family
+    return {"key": key, "arguments": arguments, "family": family, "mark": mark}
+
+
+class Rig:
+    def __init__(self, server):
+        settings = Settings(
+            url=server.url, namespace=PREFIX[:-1], lease_seconds=LEASE / 1000, socket_timeout_seconds=60
+        )
+        self.redis = server.client
+        self._loop = asyncio.new_event_loop()
+        self.run = self._loop.run_until_complete
+        self.ledger = Ledger(settings, in_worker=True)
+        self.reader = Reader(self.ledger)
+        self._fetcher = Fetcher(settings, "worker")
+        self._send, self.ledger.link.send = self.ledger.link.send, self._send_maybe_twice
+
+    def reset(self):
+        self.redis.flushall()
+        self.now, self.calls, self.turns = START, {}, []
+        self.loses_replies = False
+        self._numbers = itertools.count(1)
+        self.redis.set("clock", self.now)
+        manifest = {
+            "contracts": [],
+            "crews": {"crew": [tool.route for tool in TOOLS.values()]},
+            "sizes": {limit: [size] for limit, size in SIZES.items()},
+        }
+        self._beat([json.dumps(manifest).encode()])
+        self.sweep()
+
+    def close(self):
+        self._fetcher.close()
+        self.run(self.ledger.link.close())
+        self._loop.close()
+
+    async def _send_maybe_twice(self, commands, **options):
+        if self.loses_replies:
+            await self._send(commands, **options)
+        replies = await self._send(commands, **options)
+        assert self.tolerates_damage or b"sweep_step_failed" not in replies[0]
+        return replies
+
+    tolerates_damage = False
+
+    def _beat(self, manifest=None):
+        request = {"worker": "worker", "manifest": "m", "info": '{"manifest":"m"}', "versions": []}
+        assert self.run(self.ledger.register(request, manifest))
+
+    def advance(self, milliseconds, renewing=()):
+        self.now += milliseconds
+        self.redis.eval(ADVANCE, 0, self.now, START)
+        self._beat()
+        if renewing:
+            self.renew(renewing)
+
+    def sweep(self):
+        """Sweeps until no timer is due."""
+        for _ in range(1000):
+            self.run(self.ledger.sweep())
+            if not self.redis.zcount(f"{PREFIX}timers", "-inf", self.now):
+                return
+        raise AssertionError("a timer is due for ever")
+
+    def outlast_leases(self, renewing=()):
+        for wait in (LEASE, CALM, CALM):
+            self.advance(wait, renewing)
+            self.sweep()
+
+    def submit(self, wanted, *, tenant="a", name="t", deadline=None, width=None, pending=False):
+        """`wanted` holds a tool's name, or that with a value and a variant of the other arguments."""
+        turn = Turn(f"{next(self._numbers):028x}", tenant, deadline and self.now + deadline, width, pending)
+        head = {"format": "plain", "trace": f"00-{digest(turn.id)}-{'1' * 16}-00", "tenant": tenant}
+        plan = Plan(turn.id, head, self.redis.get(f"{PREFIX}revision"), max_parallel=width, pending=pending)
+        plan.deadline, plan.secrets, twins = deadline and deadline / 1000, {"password": "x"}, {}
+        for index, one in enumerate(wanted):
+            tool_name, value, variant = (one, 0, 0) if isinstance(one, str) else one
+            tool, ordinal = TOOLS[tool_name], twins.get(one, 0)
+            twins[one] = ordinal + 1
+            effect = tool.key and identify(tool, tenant, name, value, variant, ordinal)
+            turn.calls.append(Call(f"{turn.id}-{index}", turn, tool, tool.gates(value), effect))
+            plan.specs.append({"id": None, "tool": tool.name, "arguments": {}})
+            plan.calls.append({"tool": tool.name, "route": tool.route})
+        specs = [json.dumps(spec).encode() for spec in plan.specs]
+        unstaged = self.run(self.ledger.stage(plan, specs))
+        assert self.run(self.ledger.submit([(plan, specs[:unstaged])])) == ["ok"]
+        self.calls |= {call.id: call for call in turn.calls}
+        self.turns.append(turn)
+        return turn
+
+    def fetch(self, room=PIECE):
+        self.redis.rpush(f"{PREFIX}bell:worker", 1)
+        token, taken, _ = self._fetcher.fetch(room, [("crew", room)], 1)
+        assert len(taken) <= room
+        # Redis picks routes at random. Within one, the queue's order is kept.
+        taken.sort(key=lambda one: one[0])
+        return [Attempt(self.calls[message["headers"]["id"]], token) for _, message, _ in taken]
+
+    def admit(self, attempts, *, refuse=False):
+        asks = []
+        for number, attempt in enumerate(attempts, 1):
+            call, tool = attempt.call, attempt.call.tool
+            ask = {"id": call.id, "token": attempt.token, "policy": number}
+            waits = tool.max_wait and dict.fromkeys(call.gates, tool.max_wait)
+            extras = {"effect": call.effect, "approval": tool.approval, "gates": call.gates, "waits": waits}
+            extras = {"refusal": "denied", "body": 3} if refuse else extras
+            asks.append(ask | {name: value for name, value in extras.items() if value})
+        request = {
+            "worker": "worker",
+            "policies": [attempt.call.tool.policy() for attempt in attempts],
+            "sizes": {limit: [size] for limit, size in SIZES.items()},
+            "names": {limit: limit for limit in SIZES},
+            "calls": asks,
+        }
+        return self.run(self.ledger.admit(request, [b'{"text":"A guard said no."}'], effects=True))[0]
+
+    def start(self):
+        """Fetches and admits one batch. Returns the attempts that may run."""
+        attempts = self.fetch()
+        grants = self.admit(attempts) if attempts else []
+        return [attempt for attempt, grant in zip(attempts, grants, strict=True) if grant]
+
+    def report(self, attempts, outcome, value=None, **fields):
+        """An attempt returns its own lease, unless given a value."""
+        reports = [
+            {"id": attempt.call.id, "token": attempt.token, "outcome": outcome, "body": position, "number": 1, **fields}
+            for position, attempt in enumerate(attempts, 3)
+        ]
+        bodies = [json.dumps({"value": value or attempt.lease}).encode() for attempt in attempts]
+        self.run(self.ledger.finish(reports, bodies))
+
+    def renew(self, attempts):
+        return self.run(self.ledger.renew([attempt.lease for attempt in attempts]))
+
+    def cancel(self, target):
+        where = (target.id,) if isinstance(target, Turn) else (target.turn.id, target.index)
+        self.run(self.ledger.cancel(*where))
+
+    def decide(self, call, approve):
+        return self.run(self.ledger.decide(call.id, by="ann", approve=approve, reason=None)).get("error")
+
+    def resolve(self, call, happened):
+        body = json.dumps({"value": f"resolved {call.id}"}).encode()
+        return self.run(self.ledger.resolve(call.id, by="ann", happened=happened, body=body)).get("error")
+
+    def read(self, turn):
+        """Per call: its record, its answer, and what was learned later."""
+        return self.run(self.reader.fields(turn, "crl", range(len(turn.calls))))
+
+    def statuses(self, turn):
+        return [first and (later or first)[0]["status"] for _, first, later in self.read(turn)]
+
+    def leases(self):
+        return set(self.redis.zrange(f"{PREFIX}leases", 0, -1))
