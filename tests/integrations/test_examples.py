@@ -1,8 +1,11 @@
 import importlib
+import io
 import json
 import os
+import runpy
 import subprocess
 import sys
+from contextlib import redirect_stdout
 
 import pytest
 from click.testing import CliRunner
@@ -19,7 +22,10 @@ def output_of(name):
 
 
 def results_of(name):
-    return [tuple(line.split(": ", 1)) for line in output_of(name)]
+    """Runs the script in this process, which saves starting Python."""
+    with redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    return [tuple(line.split(": ", 1)) for line in output.getvalue().splitlines()]
 
 
 @pytest.mark.parametrize("name", ["weather", "shop", "flights", "articles", "inventory", "hike", "support_agent"])
@@ -71,7 +77,7 @@ def test_the_inventory_tells_sold_out_from_unknown_from_malformed():
 
 
 def test_the_hike_goes_to_the_driest_city():
-    assert output_of("hike")[-1] == "assistant: Go to Huangshan and walk West Sea Canyon."
+    assert results_of("hike")[-1] == ("assistant", "Go to Huangshan and walk West Sea Canyon.")
 
 
 def test_the_mcp_client_gets_the_weather():
