@@ -14,6 +14,8 @@ from tests.support.adapters import AdapterTests, Run, numbered, run_example
 from toolpool import UsageError
 from toolpool.adapters.langchain import tools
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is in beta")
+
 THREAD = {"configurable": {"thread_id": "t1"}}
 APPROVE = {"decisions": [{"type": "approve", "by": "maria"}]}
 REJECT = {"decisions": [{"type": "reject", "message": "Too much.", "by": "maria"}]}
@@ -41,6 +43,7 @@ def messages_of(rounds):
 
 class TestLangChain(AdapterTests):
     SEARCH = (SEARCH_TOOL_NAME, {"query": "tides"})
+    REPLAYS_READS = True  # Going back to a checkpoint drops what the node had saved.
 
     def user_of(self, runtime):
         return runtime.context["user"]
@@ -110,7 +113,7 @@ class TestLangChain(AdapterTests):
 
     def test_an_answer_that_is_no_decision_approves_nothing_and_can_be_corrected(self):
         run = self.run([("refund", {"cents": 500})])
-        with pytest.raises(ValueError, match="decisions|dictionary"):
+        with pytest.raises(ValueError, match=r"decisions|dictionary"):
             asyncio.run(self.drive([], run.saved[0], Command(resume="no"), THREAD, caller=self.caller))
         assert not self.seen("refund")
         resumed = asyncio.run(self.drive([], run.saved[0], Command(resume=APPROVE), THREAD, caller=self.caller))

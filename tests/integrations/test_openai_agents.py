@@ -1,5 +1,7 @@
 import asyncio
+from dataclasses import replace
 
+import pytest
 from agents import (
     Agent,
     Runner,
@@ -83,6 +85,26 @@ class TestOpenAIAgents(AdapterTests):
         asyncio.run(main())
         assert [(call.result.status, call.decided_by) for call in self.recorded()] == [("ok", "maria")] * 2
 
+    @pytest.mark.parametrize("approve", [True, False])
+    def test_an_agent_that_is_another_agents_tool_can_be_resumed(self, approve):
+        def manager(clerk, *steps):
+            model = ScriptedModel([*steps, [assistant_message("Done.")]])
+            return Agent(name="manager", model=model, tools=[clerk.as_tool("clerk", "Ask the clerk.")])
+
+        async def main():
+            clerk = await self.agent([[("refund", {"cents": 500})]], caller=self.caller)
+            first = manager(clerk, [function_call("clerk", {"input": "Go."}, call_id="call_9")])
+            saved = (await Runner.run(first, "Go.")).to_state().to_string()
+            for _ in range(2):
+                again = manager(await self.agent([], caller=self.caller))
+                state = await RunState.from_string(again, saved)
+                (state.approve if approve else state.reject)(state.get_interruptions()[0])
+                assert (await Runner.run(again, state)).final_output == "Done."
+
+        asyncio.run(main())
+        assert len(self.seen("refund")) == approve
+        assert [call.result.status for call in self.recorded()] == ["ok" if approve else "denied"]
+
     def test_turning_the_sdks_question_off_approves_nothing(self):
         async def main():
             agent = await self.agent([[("refund", {"cents": 500})]], caller=self.caller, only=["refund"])
@@ -96,7 +118,7 @@ class TestOpenAIAgents(AdapterTests):
         async def main():
             agent = await self.agent([[("refund", {"cents": 5})]], caller=self.caller, only=["refund"])
             refuse = tool_input_guardrail(lambda data: ToolGuardrailFunctionOutput.reject_content("No."))
-            agent.tools[0].tool_input_guardrails = [refuse]
+            agent.tools[0] = replace(agent.tools[0], tool_input_guardrails=[refuse])
             await self.drive(agent, "Go.")
 
         asyncio.run(main())

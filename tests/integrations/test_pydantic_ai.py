@@ -1,9 +1,14 @@
 import asyncio
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ToolApproved, ToolDenied
+from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.instrumented import InstrumentationSettings
 
 from tests.support.adapters import AdapterTests, Run, numbered, run_example
 from toolpool import Caller
@@ -75,6 +80,17 @@ class TestPydanticAI(AdapterTests):
         self.caller = Caller("stranger")
         self.answer(run, False)
         assert self.recorded()[0].state == "awaiting_approval"
+
+    def test_a_call_joins_the_trace_of_an_instrumented_agent(self):
+        spans, provider = InMemorySpanExporter(), TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(spans))
+        traced = Instrumentation(InstrumentationSettings(tracer_provider=provider))
+        asyncio.run(
+            self.drive([[("whoami", {})]], toolset(self.pool, caller=self.caller), "Go.", capabilities=[traced])
+        )
+        assert {span.context.trace_id for span in spans.get_finished_spans()} == {
+            int(self.recorded()[0].result.trace_id, 16)
+        }
 
     def test_a_prefixed_toolset_works(self):
         tools = toolset(self.pool, caller=self.caller).prefixed("shop")

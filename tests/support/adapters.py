@@ -1,10 +1,11 @@
 """What every framework adapter has to do. A framework's test class inherits these tests and supplies a driver."""
 
 import asyncio
+import io
 import json
-import os
-import subprocess
+import runpy
 import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 
 import pytest
@@ -108,15 +109,17 @@ def numbered(rounds, restart=False):
 
 
 def run_example(name):
-    env = {key: value for key, value in os.environ.items() if not key.startswith(("TOOLPOOL_", "OTEL_", "LANG"))}
-    done = subprocess.run([sys.executable, ROOT / "examples" / name], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    """In this process, which has paid for importing the framework already."""
+    with redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return output.getvalue()
 
 
 class AdapterTests:
     """`start(rounds, user=, **options)` runs an agent whose model makes these rounds of calls, with `user` in the
     framework's context. `resume(run, approve)` goes on from the saved state, with new objects, as "maria"."""
+
+    REPLAYS_READS = False
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -186,14 +189,15 @@ class AdapterTests:
         assert (run.questions, run.outputs, len(self.recorded())) == (0, ["refunded 5"], 1)
 
     @pytest.mark.parametrize("call", [("refund", {"cents": 500}), ("read_file", {"name": "500"})], ids=lambda c: c[0])
-    def test_a_person_is_asked_once_and_a_second_resume_repeats_nothing(self, call):
+    def test_a_person_is_asked_once_and_a_second_resume_repeats_no_effect(self, call):
         run = self.run([call, ("send", {"to": "bo"})])
         assert run.questions == 1 and not self.seen(call[0])
         assert len(self.recorded(state="awaiting_approval")) == 1
         for _ in range(2):
             resumed = self.answer(run, True)
             assert resumed.questions == 0 and any(text.endswith(" 500") for text in resumed.outputs)
-        assert len(self.seen(call[0])) == len(self.seen("send")) == 1
+        assert len(self.seen("send")) == 1
+        assert len(self.seen(call[0])) == (2 if call[0] == "read_file" and self.REPLAYS_READS else 1)
         assert self.recorded(tool=call[0])[0].decided_by == "maria"
         assert not self.recorded(state="awaiting_approval")
 

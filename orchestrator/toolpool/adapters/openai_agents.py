@@ -30,6 +30,7 @@ __all__ = ["tools"]
 
 _RunContext = RunContextWrapper[Any]
 _NOTES = "toolpool.notes"  # No tool can have this name.
+_NOBODY = Agent[Any](name=_NOTES)
 _PARTS = {"input_text": ToolOutputText, "input_image": ToolOutputImage, "input_file": ToolOutputFileContent}
 
 
@@ -70,14 +71,12 @@ def _write_notes(context: _RunContext, notes: dict[str, Any]) -> dict[str, Any]:
     return notes
 
 
-_NOBODY = Agent[Any](name=_NOTES)
-
-
 class _PoolTool:
     def __init__(self, bridge: Bridge, contract: Contract, approver: str | Callable[[_RunContext], str]) -> None:
         self._bridge = bridge
         self._contract = contract
         self._approver = approver
+        self._has_guardrails = False
         (definition,) = write_definitions("responses", [contract])
         self.tool = FunctionTool(
             name=contract.name,
@@ -89,12 +88,12 @@ class _PoolTool:
             needs_approval=contract.policy.approval != "never" and self._needs_approval,
         )
 
-    def __deepcopy__(self, memo: object) -> "_PoolTool":
-        return self
-
     async def _is_enabled(self, context: _RunContext, agent: Any) -> bool:
         """The SDK asks before each model call and on a resume. Nothing else of ours runs after a rejection."""
         name, notes = self._contract.name, _read_notes(context)
+        # The agent may hold a copy of `self.tool`.
+        copies = (tool for tool in agent.tools if tool.name == name and isinstance(tool, FunctionTool))
+        self._has_guardrails |= any(tool.tool_input_guardrails for tool in copies)
         for call_id, (tool, id) in list(notes["asked"].items()):
             if tool == name and context.is_tool_approved(name, call_id) is False:
                 await self._bridge.decide(id, False, self._by(context), context.get_rejection_message(name, call_id))
@@ -108,7 +107,7 @@ class _PoolTool:
 
     async def _needs_approval(self, context: _RunContext, arguments: dict[str, Any], call_id: str) -> bool:
         """Only a worker can tell, and it runs a call that needs nobody at once."""
-        if self.tool.tool_input_guardrails and self._contract.policy.approval == "sometimes":
+        if self._has_guardrails and self._contract.policy.approval == "sometimes":
             return True  # It must not run before its guardrails.
         result = await self._bridge.run(await self._call(context, arguments, call_id))
         notes = _read_notes(context)
