@@ -1,0 +1,108 @@
+# docker compose up --build --scale worker=3
+# Grafana: http://127.0.0.1:3000   Jaeger: http://127.0.0.1:16686   Prometheus: http://127.0.0.1:9090
+name: toolpool
+
+x-environment: &environment
+  TOOLPOOL_URL: redis://:${REDIS_PASSWORD:-toolpool}@redis:6379/0
+  OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
+  OTEL_METRICS_EXPORTER: none # Prometheus scrapes the workers.
+
+x-app: &app
+  build: .
+  init: true
+  environment: *environment
+
+x-worker: &worker
+  <<: *app
+  restart: unless-stopped
+  stop_grace_period: 50s # The drain's 30 s, and time to close.
+  depends_on:
+    redis: { condition: service_healthy }
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/readyz', timeout=4)"]
+    interval: 5s
+    timeout: 5s
+    start_period: 30s
+
+x-checks: &checks
+  interval: 5s
+  timeout: 3s
+  retries: 12
+
+services:
+  redis:
+    image: redis:8.2.2-alpine
+    command: >-
+      redis-server --bind 0.0.0.0 --port 6379 --requirepass ${REDIS_PASSWORD:-toolpool}
+      --appendonly yes --appendfsync always --maxmemory 512mb --maxmemory-policy noeviction
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:-toolpool}
+    restart: unless-stopped
+    ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      <<: *checks
+      test: [CMD-SHELL, "redis-cli -h 127.0.0.1 -p 6379 ping | grep -q PONG"]
+
+  worker:
+    <<: *worker
+    command: toolpool worker tools --queues tools --concurrency 100 --http 0.0.0.0:9464
+
+  payments-worker:
+    <<: *worker
+    command: toolpool worker tools --queues payments --concurrency 20 --http 0.0.0.0:9464
+
+  sender:
+    <<: *app
+    command: python send.py --turns ${TURNS:-60}
+    depends_on:
+      worker: { condition: service_healthy }
+      payments-worker: { condition: service_healthy }
+      collector: { condition: service_started }
+    healthcheck: { disable: true }
+
+  # It has no health check, because its image holds no program that could run one.
+  collector:
+    image: otel/opentelemetry-collector:0.136.0
+    command: --config=/etc/otelcol/config.yaml
+    restart: unless-stopped
+    ports: ["127.0.0.1:4318:4318"]
+    volumes: ["./deploy/collector.yml:/etc/otelcol/config.yaml:ro"]
+    depends_on: [jaeger]
+
+  jaeger:
+    image: jaegertracing/jaeger:2.11.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:16686:16686"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:16686/"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    command: --config.file=/etc/prometheus/prometheus.yml --storage.tsdb.path=/prometheus --web.listen-address=0.0.0.0:9090
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:9090/-/ready"]
+
+  grafana:
+    image: grafana/grafana:12.1.1
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/toolpool.json
+    restart: unless-stopped
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+    depends_on: [prometheus]
+    healthcheck:
+      <<: *checks
+      test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+volumes:
+  redis:
+  prometheus:
