@@ -1,7 +1,6 @@
 """OTLP export for the processes that toolpool owns: the command line, workers and their children."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -70,14 +69,11 @@ def start_trace_export(service: str) -> None:
 
 def start_metric_export(service: str) -> bool:
     """Whether metrics have somewhere to go. As with traces, a provider that the tools' module has set is kept."""
-    exporter = exporter_for("metrics")
-    if not exporter and "opentelemetry.metrics" not in sys.modules:
-        return False
     from opentelemetry import metrics
 
     provider = metrics.get_meter_provider()
     if not hasattr(provider, "shutdown"):
-        if not exporter:
+        if not (exporter := exporter_for("metrics")):
             return False
         from opentelemetry.sdk.metrics import MeterProvider
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
