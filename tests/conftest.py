@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.cluster import Cluster
+from toolpool import Pool
 
 
 @pytest.fixture
@@ -11,3 +12,25 @@ def cluster(tmp_path):
     cluster.close()
     for log in logs:
         print(log[-4000:])  # pytest shows this if the test failed.
+
+
+@pytest.fixture(scope="module")
+def served(request, tmp_path_factory):
+    """One cluster for a test module, serving its `TOOLS` on `WORKERS` workers with its `SETTINGS`."""
+    cluster = Cluster(tmp_path_factory.mktemp("served"))
+    module = request.module
+    try:
+        cluster.serve(module.TOOLS, workers=getattr(module, "WORKERS", 1), **getattr(module, "SETTINGS", {}))
+        yield cluster
+    finally:
+        cluster.close()
+
+
+@pytest.fixture
+def pool(served):
+    """A pool on the module's cluster, whose witness file is empty and whose gates are shut."""
+    served.reset()
+    with Pool(served.url) as pool:
+        yield pool
+    for worker in served.workers:
+        print(worker.log[-3000:])

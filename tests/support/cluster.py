@@ -1,5 +1,6 @@
 """Real Redis servers and real worker processes, for tests, the chaos run and benchmarks."""
 
+import itertools
 import json
 import os
 import shutil
@@ -52,6 +53,20 @@ def calls(tool, *arguments):
 
 def statuses(results):
     return [result.status for result in results]
+
+
+def wait_for_state(pool, state, count=1, **filters):
+    def look():
+        found = pool.calls(state=state, limit=10_000, **filters)
+        return len(found) >= count and found
+
+    return until(look, what=f"{count} calls to be {state}")
+
+
+def most_at_once(entries):
+    """The greatest overlap among witnessed starts and ends."""
+    steps = sorted((entry["at"], 1 if entry["what"] == "start" else -1) for entry in entries)
+    return max(itertools.accumulate(step for _, step in steps), default=0)
 
 
 class Redis:
@@ -186,6 +201,11 @@ class Cluster:
 
     def open_gate(self, name="gate"):
         (self.folder / name).touch()
+
+    def reset(self):
+        (self.folder / "witness").write_text("")
+        for gate in self.folder.glob("gate*"):
+            gate.unlink()
 
     def close(self):
         for pool in self._pools:

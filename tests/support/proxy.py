@@ -1,0 +1,74 @@
+"""A proxy in front of a test's Redis, which can lose a reply, cut connections or leave them half open."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Proxy:
+    def __init__(self, server, name="proxy"):
+        self._target = server.socket
+        path = str(server.folder / f"{name}.sock")
+        self.url = f"unix://{path}"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(path)
+        self._listener.listen(128)
+        self._links = []
+        self._lock = threading.Lock()
+        # The next reply to a request holding one of these is lost, if it holds the marker that goes with it.
+        self.lose = {}
+        self.dark = False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, server = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
+                link = {"sockets": (client, server), "silent": self.dark, "asked": b""}
+                if server.connect_ex(self._target):
+                    self._close(link)
+                    continue
+                self._links.append(link)
+                for source, sink in ((client, server), (server, client)):
+                    threading.Thread(target=self._pump, args=(link, source, sink), daemon=True).start()
+
+    def _pump(self, link, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if source is link["sockets"][0]:
+                    link["asked"] = data
+                elif self._loses(link["asked"], data):
+                    break
+                if not link["silent"]:
+                    sink.sendall(data)
+        self._close(link)
+
+    def _loses(self, request, reply):
+        with self._lock:
+            for wanted, marker in self.lose.items():
+                if wanted in request and marker in reply and b"NOSCRIPT" not in reply:
+                    del self.lose[wanted]
+                    return True
+        return False
+
+    def _close(self, link):
+        for end in link["sockets"]:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+            end.close()
+
+    def cut(self):
+        links, self._links = self._links, []
+        for link in links:
+            self._close(link)
+
+    def go_half_open(self):
+        """Connections that are open now stay open, and carry nothing."""
+        for link in self._links:
+            link["silent"] = True
+
+    def close(self):
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
