@@ -71,6 +71,7 @@ class RedisServer:
             os.write(self._owner, self.url.encode())
         options = {"port": "0", "unixsocket": self._socket, "unixsocketperm": "700", "logfile": f"{scratch}/log"}
         options |= {"dir": str(folder or scratch), "save": "", "appendonly": "yes" if folder else "no"}
+        options["appendfsync"] = "always"  # An effect's start must be on disk before the effect runs.
         arguments = [part for name, value in options.items() for part in (f"--{name}", value)]
         watched, self.lifeline = os.pipe()
         self._guard = subprocess.Popen(

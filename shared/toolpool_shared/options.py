@@ -9,7 +9,9 @@ from typing import Any
 from toolpool_shared.contract import LimitRule
 from toolpool_shared.errors import UsageError
 
-_RATE = re.compile(r"(\d[\d,_]*)\s*(?:[a-z]+\s*)??(?:/|\bper\b|\bevery\b|\ban?\b)\s*(\d+\.?\d*|\.\d+)?\s*([a-z]+)")
+_RATE = re.compile(
+    r"(\d[\d,_]*)\s*(?:(?:calls?|req|requests?|times)\s*)?(?:/|\bper\b|\bevery\b|\ban?\b)\s*(\d+\.?\d*|\.\d+)?\s*([a-z]+)"
+)
 _UNITS = {
     name: seconds
     for seconds, names in {

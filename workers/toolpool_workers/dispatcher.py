@@ -225,7 +225,9 @@ class Dispatcher:
         seconds = round(clock() - (attempt.began or clock()), 6)
         fields = attempt.log_fields() | {"attempt": attempt.ctx.attempt, "outcome": outcome.kind, "seconds": seconds}
         if outcome.detail:
-            log.warning("attempt_ended", **fields, exception=outcome.detail)
+            (log.info if outcome.kind == "rejected" else log.warning)(
+                "attempt_ended", **fields, exception=outcome.detail
+            )
         else:
             log.info("attempt_ended", **fields)
         if self.observer and not attempt.reconciling:

@@ -36,7 +36,8 @@ class Served:
         self.capped = any(rule.kind == "cap" for rule in policy.limits)
         self.names = {limit_key(rule): rule.name for rule in policy.limits}
         self.sizes: dict[str, list[tuple[int, int]]] = {}
-        for rule in policy.limits:
+        # Other contracts' sizes are the catalogue's to know: they stop counting when their last worker has gone.
+        for rule in tool._contract.policy.limits:
             self.sizes.setdefault(limit_key(rule), []).append((rule.size, milliseconds(rule.window)))
         effect = {
             "ttl": policy.key_ttl and max(milliseconds(policy.key_ttl), 1),

@@ -20,7 +20,7 @@ from toolpool_shared.loop_thread import LoopThread
 from toolpool_shared.settings import Settings
 from toolpool_shared.tools import Hook
 from toolpool_workers.celery_worker import App, consume
-from toolpool_workers.dispatcher import Dispatcher
+from toolpool_workers.dispatcher import Dispatcher, Observer
 from toolpool_workers.intake import Intake
 from toolpool_workers.keeper import Keeper
 from toolpool_workers.lifespans import Lifespans
@@ -41,7 +41,13 @@ class Worker:
     """It installs no signal handler and configures no logging, so it can run inside an application."""
 
     def __init__(
-        self, tools: ToolSet, settings: Settings, *, concurrency: int | None = None, guards: Sequence[Hook] = ()
+        self,
+        tools: ToolSet,
+        settings: Settings,
+        *,
+        concurrency: int | None = None,
+        guards: Sequence[Hook] = (),
+        observer: Observer | None = None,
     ) -> None:
         self.id = token_hex(6)
         self.name = f"toolpool-{os.getpid()}-{self.id[:4]}@{socket.gethostname()}"
@@ -50,6 +56,7 @@ class Worker:
         # Set by Celery's remote `shutdown`. Whoever started the worker then calls `stop`.
         self.consumer_stopped = threading.Event()
         self._tools = tools
+        self._observer = observer
         self._settings = settings
         self._references = tools.only([tool for tool in tools.tools if tool._process]).references()
         self._served = {
@@ -89,6 +96,7 @@ class Worker:
         self.dispatcher = Dispatcher(
             self.name, self.ledger, self.intake, self.control, self._tools_loop, self._references
         )
+        self.dispatcher.observer = self._observer
         about = {"name": self.name, "concurrency": self.concurrency, "lease_seconds": self._settings.lease_seconds}
         self.keeper = Keeper(self.id, about, manifest, self.ledger, self.dispatcher, self.intake)
         self.ledger.link.first_patience = min(self._settings.outage_seconds, _STARTUP_PATIENCE)
