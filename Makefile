@@ -1,22 +1,35 @@
 PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(CURDIR)/.tools/bin:$(PATH)
+PEERS := .venv-peers
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint redis
+.PHONY: demo test lint chaos bench redis
 
 demo: $(VENV)/.base redis
 	$(BIN)/toolpool demo
 
 test: $(VENV)/.dev redis
-	$(BIN)/pytest --numprocesses 3 --quiet $(ARGS)
+	@scripts/get-test-programs.sh
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --quiet $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: $(VENV)/.dev redis
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+bench: $(VENV)/.dev $(PEERS)/.installed redis
+	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ARGS)
+
+$(PEERS)/.installed: benchmarks/peers/requirements.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(PEERS)
+	$(BIN)/uv pip install --quiet --python $(PEERS)/bin/python --requirement $<
+	@touch $@
 
 redis:
 	@scripts/get-redis.sh

@@ -1,0 +1,35 @@
+"""`make bench`. Prints medians, ranges and ratios, and fails if a bar is missed."""
+
+import argparse
+import os
+import sys
+
+from benchmarks import against_peers, report, scale, waiting
+
+PARTS = {
+    "peers": against_peers.run,
+    "sleepers": scale.sleepers,
+    "workers": scale.workers,
+    "large-turns": scale.large_turns,
+    "endurance": scale.endurance,
+    "startup": scale.startup,
+    "handover": waiting.handover,
+    "parked": waiting.parked,
+    "fairness": waiting.fairness,
+    "depth": waiting.depth,
+    "takeover": waiting.takeover,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)} (default: all)")
+parser.add_argument("--peers", type=os.path.abspath, default=".venv-peers/bin/python", help="the peers' Python")
+parser.add_argument("--celery-pool", default="--pool prefork --concurrency 2", help="flags for the Celery worker")
+parser.add_argument("--rounds", type=int, default=5)
+options = parser.parse_args()
+if unknown := set(options.parts) - PARTS.keys():
+    parser.error(f"no such part: {', '.join(unknown)}")
+
+for name in options.parts or PARTS:
+    print(name, flush=True)
+    PARTS[name](options)
+sys.exit(f"Missed: {'; '.join(report.missed)}" if report.missed else 0)

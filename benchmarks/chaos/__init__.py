@@ -1,0 +1,1 @@
+"""Sends effects through random faults, and counts what went wrong."""

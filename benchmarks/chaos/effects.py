@@ -1,0 +1,36 @@
+"""The effect under test, as a toolpool tool and as a stock Celery task. Each run writes one line to a file."""
+
+import os
+import time
+
+from celery import Celery
+
+from tests.support.witness import witness
+from toolpool import Context, tool
+
+
+def pay(number, send):
+    time.sleep(0.005)
+    witness("paid", number=number, send=send)
+    time.sleep(0.005)
+    return number
+
+
+@tool(effect=True, timeout=30)
+def pay_tool(number: int, ctx: Context) -> int:
+    return pay(number, ctx.call_id)
+
+
+url = "redis+socket://" + os.environ["TOOLPOOL_URL"].removeprefix("unix://")
+app = Celery("chaos", broker=url, backend=url)
+app.conf.update(
+    task_acks_late=os.environ.get("ACKS") == "late",
+    # The default is an hour, which no run would see the end of.
+    broker_transport_options={"visibility_timeout": 5},
+    broker_connection_max_retries=None,
+)
+
+
+@app.task(name="pay", bind=True)
+def pay_task(self, number):
+    return pay(number, self.request.id)
