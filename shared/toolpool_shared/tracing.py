@@ -100,7 +100,7 @@ class Tracing:
             "toolpool.call.id": call_id,
         }
         if "repairs" in spec:
-            attributes["toolpool.repairs"] = spec["repairs"]
+            attributes["toolpool.repairs"] = ",".join(spec["repairs"])
         if self.content:
             attributes["gen_ai.tool.call.arguments"] = to_json(spec["arguments"]).decode()[:_MAX_CONTENT]
         ids = _span_context(parent, int(call_id.rpartition("-")[2]))

@@ -16,7 +16,10 @@ async def not_frozen(arguments, ctx):
     if is_open("gate-broken"):
         raise SystemExit("a bug")
 
-@tool(effect=True, roles=["clerk", "boss"], guards=[not_frozen], approval=lambda arguments, ctx: arguments["cents"] > 100)
+def is_large(arguments, ctx):
+    return arguments["cents"] > 100
+
+@tool(effect=True, roles=["clerk", "boss"], guards=[not_frozen], approval=is_large)
 def refund(cents: int, note: str = "none") -> int:
     witness("refunded", cents=cents)
     return cents

@@ -144,7 +144,7 @@ def test_users_text_stays_text_on_a_terminal(served, pool):
     listing, shown = served.cli("calls", "--tenant", text).stdout, served.cli("show", result.id).stdout
     assert all("\x1b" not in output and "[red]\\x1b[2J:smile:\\n" in output for output in (listing, shown))
     assert "attempt 1" in shown and "█" in shown
-    assert not any("red" in key.removeprefix("toolpool:") for key in served.redis.client.keys())
+    assert not any("[red]" in key for key in served.redis.client.scan_iter())
 
 
 def test_tools_prints_definitions_which_lint_judges_and_compares(served, pool):
