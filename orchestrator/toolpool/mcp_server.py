@@ -15,7 +15,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from toolpool.batch import AsyncBatch
 from toolpool.builtin_tools import READ_RESULT
 from toolpool.formats.mcp import call_result
-from toolpool.pool import AsyncPool, TurnOptions
+from toolpool.pool import AsyncPool
 from toolpool.results import Results
 from toolpool_shared import __version__
 from toolpool_shared.context import Caller
@@ -55,7 +55,7 @@ class PoolServer(Server[Any]):
         )
         self._pool = pool
         self._caller = caller
-        self._options: TurnOptions = {"deadline": deadline, "on_approval": on_approval}
+        self._options: dict[str, Any] = {"deadline": deadline, "on_approval": on_approval}
         self._no_defer = no_defer
         # By caller, because the newer protocol has no sessions.
         self._found: OrderedDict[_Who, set[str]] = OrderedDict()
@@ -105,7 +105,7 @@ class PoolServer(Server[Any]):
         about = {"id": result.id, "status": result.status.value, "replayed": result.replayed}
         return types.CallToolResult.model_validate({**call_result(result), "_meta": {"toolpool/result": about}})
 
-    async def _run(self, ctx: _Context, params: types.CallToolRequestParams, options: TurnOptions) -> Results:
+    async def _run(self, ctx: _Context, params: types.CallToolRequestParams, options: dict[str, Any]) -> Results:
         # Cancelled halfway through, a submission could leave a call running that nobody has a handle on.
         with anyio.CancelScope(shield=True):
             batch = await self._pool.submit([{"name": params.name, "arguments": params.arguments}], **options)

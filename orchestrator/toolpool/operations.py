@@ -72,13 +72,12 @@ async def describe(engine: Engine, id: str, tenant: str | None) -> list[Call]:
 
 async def calls(
     engine: Engine,
-    *,
-    state: str | None = None,
-    tenant: str | None = None,
-    tool: str | None = None,
-    turn: str | None = None,
-    limit: int = 100,
-    after: str | None = None,
+    state: str | None,
+    tenant: str | None,
+    tool: str | None,
+    turn: str | None,
+    limit: int,
+    after: str | None,
 ) -> list[Call]:
     if state not in (None, *get_args(CallState)):
         raise UsageError(f"state is one of {', '.join(get_args(CallState))}, not {state!r}.")

@@ -3,11 +3,11 @@
 import asyncio
 import os
 from collections.abc import Iterable
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self
 
 from toolpool import operations
 from toolpool.batch import AsyncBatch, Batch
-from toolpool.formats import RawCall, read_calls, write_definitions
+from toolpool.formats import read_calls, write_definitions
 from toolpool.planning import Request
 from toolpool.results import Results
 from toolpool.session import Session
@@ -18,37 +18,7 @@ from toolpool_shared.settings import load_settings
 _NOBODY = Caller()
 
 
-class TurnOptions(TypedDict, total=False):
-    turn: str | None
-    caller: Caller | None
-    deadline: float | None
-    max_parallel: int | None
-    on_approval: Literal["wait", "pending"]
-
-
-class CallFilters(TypedDict, total=False):
-    state: str | None
-    tenant: str | None
-    tool: str | None
-    turn: str | None
-    limit: int
-    after: str | None
-
-
-def _request(
-    read: tuple[str, list[RawCall]],
-    *,
-    turn: str | None = None,
-    caller: Caller | None = None,
-    deadline: float | None = 300,
-    max_parallel: int | None = None,
-    on_approval: Literal["wait", "pending"] = "wait",
-) -> Request:
-    return Request(*read, turn, caller or _NOBODY, deadline, max_parallel, on_approval)
-
-
-def _one_call(name: str, arguments: Any, options: TurnOptions) -> Request:
-    return _request(read_calls([{"name": name, "arguments": arguments}], "plain"), **options)
+OnApproval = Literal["wait", "pending"]
 
 
 def _names(names: Iterable[str]) -> list[str]:
@@ -105,21 +75,51 @@ class Pool(_Pool):
         wanted = (caller, None if only is None else _names(only), _names(loaded))
         return write_definitions(format, self._session.call(lambda engine: engine.contracts(*wanted)), strict=strict)
 
-    def run(self, calls: Any, *, format: str | None = None, **options: Unpack[TurnOptions]) -> Results:
+    def run(
+        self,
+        calls: Any,
+        *,
+        format: str | None = None,
+        turn: str | None = None,
+        caller: Caller | None = None,
+        deadline: float | None = 300,
+        max_parallel: int | None = None,
+        on_approval: OnApproval = "wait",
+    ) -> Results:
         """Runs the calls in a response, an assistant message or a list, and returns a result for each."""
-        request = _request(read_calls(calls, format), **options)
+        request = Request(*read_calls(calls, format), turn, caller or _NOBODY, deadline, max_parallel, on_approval)
         return self._session.call(lambda engine: engine.run(request))
 
-    def call(self, name: str, arguments: Any = None, **options: Unpack[TurnOptions]) -> Result:
+    def call(
+        self,
+        name: str,
+        arguments: Any = None,
+        *,
+        turn: str | None = None,
+        caller: Caller | None = None,
+        deadline: float | None = 300,
+        max_parallel: int | None = None,
+        on_approval: OnApproval = "wait",
+    ) -> Result:
         """Runs one call."""
-        request = _one_call(name, arguments, options)
+        read = read_calls([{"name": name, "arguments": arguments}], "plain")
+        request = Request(*read, turn, caller or _NOBODY, deadline, max_parallel, on_approval)
         return self._session.call(lambda engine: engine.run(request))[0]
 
     def submit(
-        self, calls: Any, *, format: str | None = None, then: Any = None, **options: Unpack[TurnOptions]
+        self,
+        calls: Any,
+        *,
+        format: str | None = None,
+        then: Any = None,
+        turn: str | None = None,
+        caller: Caller | None = None,
+        deadline: float | None = 300,
+        max_parallel: int | None = None,
+        on_approval: OnApproval = "wait",
     ) -> Batch:
         """Like `run`, but returns at once. `then` is a Celery signature or chain that gets the results."""
-        request = _request(read_calls(calls, format), **options)
+        request = Request(*read_calls(calls, format), turn, caller or _NOBODY, deadline, max_parallel, on_approval)
         body = None if then is None else self._capture(request, then)
         return Batch(self._session, self._session.call(lambda engine: engine.submit(request)), body)
 
@@ -131,9 +131,18 @@ class Pool(_Pool):
         """Waits for a call's result: the latest that is known, and never `pending`."""
         return self._session.call(lambda engine: engine.result(id, tenant, timeout))
 
-    def calls(self, **filters: Unpack[CallFilters]) -> list[Call]:
+    def calls(
+        self,
+        *,
+        state: str | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        turn: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[Call]:
         """Lists calls, oldest first. For the next page, pass the last one's id as `after`."""
-        return self._session.call(lambda engine: operations.calls(engine, **filters))
+        return self._session.call(lambda engine: operations.calls(engine, state, tenant, tool, turn, limit, after))
 
     def approve(self, id: str, *, by: str, tenant: str | None = None) -> None:
         self._session.call(lambda engine: operations.decide(engine, id, tenant, by, True, None))
@@ -172,18 +181,48 @@ class AsyncPool(_Pool):
         contracts = await self._session.acall(lambda engine: engine.contracts(*wanted))
         return write_definitions(format, contracts, strict=strict)
 
-    async def run(self, calls: Any, *, format: str | None = None, **options: Unpack[TurnOptions]) -> Results:
-        request = _request(read_calls(calls, format), **options)
+    async def run(
+        self,
+        calls: Any,
+        *,
+        format: str | None = None,
+        turn: str | None = None,
+        caller: Caller | None = None,
+        deadline: float | None = 300,
+        max_parallel: int | None = None,
+        on_approval: OnApproval = "wait",
+    ) -> Results:
+        request = Request(*read_calls(calls, format), turn, caller or _NOBODY, deadline, max_parallel, on_approval)
         return await self._session.acall(lambda engine: engine.run(request))
 
-    async def call(self, name: str, arguments: Any = None, **options: Unpack[TurnOptions]) -> Result:
-        request = _one_call(name, arguments, options)
+    async def call(
+        self,
+        name: str,
+        arguments: Any = None,
+        *,
+        turn: str | None = None,
+        caller: Caller | None = None,
+        deadline: float | None = 300,
+        max_parallel: int | None = None,
+        on_approval: OnApproval = "wait",
+    ) -> Result:
+        read = read_calls([{"name": name, "arguments": arguments}], "plain")
+        request = Request(*read, turn, caller or _NOBODY, deadline, max_parallel, on_approval)
         return (await self._session.acall(lambda engine: engine.run(request)))[0]
 
     async def submit(
-        self, calls: Any, *, format: str | None = None, then: Any = None, **options: Unpack[TurnOptions]
+        self,
+        calls: Any,
+        *,
+        format: str | None = None,
+        then: Any = None,
+        turn: str | None = None,
+        caller: Caller | None = None,
+        deadline: float | None = 300,
+        max_parallel: int | None = None,
+        on_approval: OnApproval = "wait",
     ) -> AsyncBatch:
-        request = _request(read_calls(calls, format), **options)
+        request = Request(*read_calls(calls, format), turn, caller or _NOBODY, deadline, max_parallel, on_approval)
         body = None if then is None else await asyncio.to_thread(self._capture, request, then)
         return AsyncBatch(self._session, await self._session.acall(lambda engine: engine.submit(request)), body)
 
@@ -193,8 +232,19 @@ class AsyncPool(_Pool):
     async def result(self, id: str, timeout: float | None = None, *, tenant: str | None = None) -> Result:
         return await self._session.acall(lambda engine: engine.result(id, tenant, timeout))
 
-    async def calls(self, **filters: Unpack[CallFilters]) -> list[Call]:
-        return await self._session.acall(lambda engine: operations.calls(engine, **filters))
+    async def calls(
+        self,
+        *,
+        state: str | None = None,
+        tenant: str | None = None,
+        tool: str | None = None,
+        turn: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[Call]:
+        return await self._session.acall(
+            lambda engine: operations.calls(engine, state, tenant, tool, turn, limit, after)
+        )
 
     async def approve(self, id: str, *, by: str, tenant: str | None = None) -> None:
         await self._session.acall(lambda engine: operations.decide(engine, id, tenant, by, True, None))

@@ -1,6 +1,7 @@
 """Connections to Redis that ride out its faults. Everything sent through them is safe to send twice."""
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from toolpool_shared.logs import log
 from toolpool_shared.settings import Settings
 
 _PASSING = ("BUSY", "MASTERDOWN", "UNBLOCKED", "MISCONF", "NOREPLICAS", "READONLY", "LOADING", "OOM")
+# When no Sentinel answers, redis-py quotes each client in full.
+_CLIENT_REPR = re.compile(r"<redis\..*?\)>\)>\)> - ")
 _MAX_CONNECTIONS = 16
 _SLOWEST_LINK = 5e6  # bytes a second
 
@@ -73,7 +76,7 @@ class Link:
                 pause = min(pause * 2 + 0.01, 0.2)
 
     def _give_up_or_note(self, error: Exception, began: float) -> None:
-        cause = str(error) or "no answer in time"
+        cause = _CLIENT_REPR.sub("", str(error)) or "no answer in time"
         if isinstance(error, exceptions.AuthenticationError) and not self._checked:
             raise RedisUnavailable(f"Redis at {self.address} refused the password. Check the URL.") from None
         if not may_pass(error):
