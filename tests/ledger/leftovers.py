@@ -1,11 +1,20 @@
 """What may be left in Redis once every call has ended."""
 
+from collections import Counter
+
 from tests.ledger.rig import PREFIX
 
 # The catalogue, and what is kept per tool or per cluster. None of these grows with the number of calls.
 LASTING = {"workers", "workers:info", "manifests", "manifest:m", "routes", "heirs", "sizes", "served", "revision"}
 LASTING |= {"versions", "splits", "ready:crew", "sweep", "sequence", "counts", "breakers"}
 TOTALS = ("calls|", "replays|", "repairs|")
+
+
+def assert_each_call_was_answered_once(rig):
+    for turn in rig.turns:
+        events = rig.redis.lrange(f"{PREFIX}events:{turn.id}", 0, -1)
+        answered = Counter(int(event) for event in events if event.isdigit())
+        assert answered == Counter(range(len(turn.calls))), "not exactly one answer per call"
 
 
 def assert_nothing_is_left(rig):

@@ -1,19 +1,30 @@
 """Plays callers, workers, people, the clock and the network against the ledger, in whatever order."""
 
 import sys
-from collections import Counter
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from tests.ledger.leftovers import assert_nothing_is_left
-from tests.ledger.model import Fairness, Model
+from tests.ledger.fairness import Fairness
+from tests.ledger.leftovers import assert_each_call_was_answered_once, assert_nothing_is_left
+from tests.ledger.model import Model
 from tests.ledger.rig import CALM, PREFIX
 from tests.ledger.tools import APPROVAL_TIMEOUT, KEY_TTL, LEASE, TOOLS
 
 ANY = st.integers(0, 11)
 SELDOM = st.sampled_from([False, False, False, True])
-ENDINGS = ["ok", "raised", "overrun", "retry", "rejected", "timeout", "lost", "unstarted", "ok", "overrun"]
+TOOL_SETS = st.lists(st.sampled_from(list(TOOLS)), min_size=1, max_size=2)
+# Per call: which tool, its value, and whether its other arguments differ.
+CALLS = st.lists(st.tuples(ANY, st.integers(0, 3), SELDOM), min_size=2, max_size=6)
+OPTIONS = st.fixed_dictionaries(
+    {
+        "tenant": st.sampled_from("aab"),
+        "deadline": st.sampled_from([None, None, None, 1000, 9000]),
+        "width": st.sampled_from([None, None, None, 1, 2]),
+        "pending": st.booleans(),
+    }
+)
+ENDINGS = ["raised", "ok", "overrun", "retry", "rejected", "timeout", "lost", "unstarted", "ok", "retry"]
 RECONCILE_ENDINGS = {"retry": "not_happened", "rejected": "not_happened", "lost": "not_happened"}
 
 
@@ -27,12 +38,13 @@ class Machine(RuleBasedStateMachine):
         rig.reset()
         self.rig, self.model = rig, Model(rig)
         self.fairness = Fairness(self.model)
-        self.fetched, self.reports, self.newcomers = [], [], []
+        self.submitted, self.fetched, self.reports, self.newcomers = [], [], [], []
         self.renewed = {}
 
-    @initialize(tools=st.lists(st.sampled_from(list(TOOLS)), min_size=1, max_size=3), twice=st.booleans())
-    def choose(self, tools, twice):
+    @initialize(tools=TOOL_SETS, twice=st.booleans(), calls=CALLS, options=OPTIONS)
+    def begin_with_a_turn(self, tools, twice, calls, options):
         self.tools, self.rig.loses_replies = tools, twice
+        self.submit(calls, options, wait=False)
 
     @invariant()
     def look(self):
@@ -42,25 +54,35 @@ class Machine(RuleBasedStateMachine):
 
     # Callers and people
 
-    @precondition(lambda self: len(self.rig.turns) < 6)
-    @rule(
-        calls=st.lists(st.tuples(ANY, st.integers(0, 2), SELDOM), min_size=1, max_size=5),
-        tenant=st.sampled_from("aab"),
-        name=st.sampled_from("tu"),
-        deadline=st.sampled_from([None, None, 1000, 9000]),
-        width=st.sampled_from([None, None, 1, 2]),
-        pending=st.booleans(),
-        wait=SELDOM,
-    )
-    def submit(self, calls, wait, **options):
+    def has_room(self):
+        return len(self.calls_where(lambda facts: facts.state != "done")) < 16
+
+    @precondition(has_room)
+    @rule(calls=CALLS, options=OPTIONS, wait=SELDOM)
+    def submit(self, calls, options, wait):
+        self.submitted.append((calls, options))
         self.rig.submit([(pick(self.tools, tool), value, int(other)) for tool, value, other in calls], **options)
         if not wait:
             self.work()
 
+    @precondition(has_room)
+    @rule(which=ANY, change=st.sampled_from([{"name": "v"}, {}, {"tenant": "c"}, {"name": "w", "width": None}]))
+    def submit_again(self, which, change):
+        calls, options = pick(self.submitted, which)
+        self.submit(calls, options | change, wait=False)
+
+    @precondition(has_room)
+    @rule(tool=ANY, served=st.integers(0, 4))
+    def two_tenants_crowd_in(self, tool, served):
+        for tenant in "ab":
+            self.submit([(tool, value, False) for value in range(5)], {"tenant": tenant, "name": "x"}, wait=False)
+        for _ in range(served):
+            if self.heard():
+                self.finish(0, "ok", pause=False, then_work=True)
+
     def calls_where(self, condition):
         return [call for call in self.rig.calls.values() if condition(self.model.facts[call])]
 
-    @precondition(lambda self: self.rig.calls)
     @rule(which=ANY, whole=SELDOM)
     def cancel(self, which, whole):
         call = pick(self.calls_where(lambda facts: facts.state != "done") or list(self.rig.calls.values()), which)
@@ -106,6 +128,9 @@ class Machine(RuleBasedStateMachine):
 
     # Workers
 
+    def queued(self):
+        return self.calls_where(lambda facts: facts.state == "queued")
+
     def take(self):
         self.look()
         attempts = self.rig.fetch()
@@ -125,15 +150,17 @@ class Machine(RuleBasedStateMachine):
         self.look()
         return runs
 
+    @precondition(queued)
     @rule(dies=SELDOM)
     def fetch(self, dies):
         attempts = self.take()
         self.fetched += [] if dies else attempts
 
-    @precondition(lambda self: self.fetched)
-    @rule(which=ANY, refuse=SELDOM, unheard=SELDOM)
+    @precondition(lambda self: self.fetched or self.queued())
+    @rule(which=ANY, refuse=SELDOM, unheard=st.booleans())
     def admit_one(self, which, refuse, unheard):
-        for run in self.ask([self.fetched.pop(which % len(self.fetched))], refuse):
+        self.fetched = self.fetched or self.take()
+        for run in self.ask([self.fetched.pop(which % len(self.fetched))], refuse) if self.fetched else ():
             run.heard = not unheard
 
     @precondition(lambda self: any(not run.heard for run in self.model.runs))
@@ -146,6 +173,7 @@ class Machine(RuleBasedStateMachine):
         else:
             self.model.reported(run, "unstarted", current=False)
 
+    @precondition(lambda self: self.fetched or self.queued())
     @rule()
     def work(self):
         """Admits whatever can be fetched, until nothing more comes."""
@@ -196,10 +224,10 @@ class Machine(RuleBasedStateMachine):
             self.work()
 
     @precondition(heard)
-    @rule(outcome=st.sampled_from(ENDINGS), wait=st.sampled_from([0, 1000]))
-    def all_finish(self, outcome, wait):
+    @rule(outcome=st.sampled_from(ENDINGS), pause=SELDOM, wait=st.sampled_from([0, 1000]))
+    def all_finish(self, outcome, pause, wait):
         for _ in self.heard():
-            self.finish(0, outcome, pause=False, then_work=False)
+            self.finish(0, outcome, pause, then_work=False)
         self.time_passes(wait, then_work=True)
 
     # The network and the clock
@@ -210,14 +238,17 @@ class Machine(RuleBasedStateMachine):
         run, outcome, fields = pick(self.reports, which)
         self.rig.report([run.attempt], outcome, **fields)
 
-    @precondition(lambda self: self.calls_where(lambda facts: facts.state == "queued"))
-    @rule(which=ANY, vanishes=st.booleans())
-    def message_goes_astray(self, which, vanishes):
-        call = pick(self.calls_where(lambda facts: facts.state == "queued"), which)
+    @precondition(lambda self: self.queued() or self.has_room())
+    @rule(which=ANY, doubled=SELDOM)
+    def message_goes_astray(self, which, doubled):
+        if not self.queued():
+            self.submit(*pick(self.submitted, which), wait=True)
+            self.look()
+        call = pick(self.queued(), which)
         queue = f"{PREFIX}queue:{call.tool.route}"
         for message in self.rig.redis.lrange(queue, 0, -1):
             if f'"{call.id}"' in message:
-                self.rig.redis.lrem(queue, 0, message) if vanishes else self.rig.redis.lpush(queue, message)
+                self.rig.redis.lpush(queue, message) if doubled else self.rig.redis.lrem(queue, 0, message)
 
     def advance(self, milliseconds, frozen=()):
         healthy = [run.attempt for run in self.model.runs if run.leased and run not in frozen]
@@ -235,13 +266,16 @@ class Machine(RuleBasedStateMachine):
         for call in self.calls_where(lambda facts: facts.first is None):
             assert not self.model.is_late(call), "no answer by the deadline"
 
-    @rule(milliseconds=st.sampled_from([1000, 1, 500, 1000, 5100, KEY_TTL, APPROVAL_TIMEOUT]), then_work=st.booleans())
+    @rule(
+        milliseconds=st.sampled_from([1000, 1, 500, 1000, 5100, 5100, KEY_TTL, APPROVAL_TIMEOUT]),
+        then_work=st.booleans(),
+    )
     def time_passes(self, milliseconds, then_work):
         self.advance(milliseconds)
         self.sweep()
         if then_work:
             self.work()
-            if not self.calls_where(lambda facts: facts.state == "queued"):
+            if not self.queued():
                 self.model.assert_no_room_is_idle()
 
     @rule(milliseconds=st.sampled_from([1000, 5100]))
@@ -273,10 +307,8 @@ class Machine(RuleBasedStateMachine):
                 break
             self.time_passes(CALM, then_work=True)
         assert not stuck, {call.id: self.model.facts[call] for call in stuck}
-        for turn in self.rig.turns:
-            events = self.rig.redis.lrange(f"{PREFIX}events:{turn.id}", 0, -1)
-            answered = Counter(int(event) for event in events if event.isdigit())
-            assert answered == Counter(range(len(turn.calls))), "not exactly one answer per call"
+        self.model.observe(everything=True)
+        assert_each_call_was_answered_once(self.rig)
         assert_nothing_is_left(self.rig)
 
     def teardown(self):

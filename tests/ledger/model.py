@@ -1,6 +1,6 @@
 """The rules, as an onlooker can check them: it is told what workers and people did, and judges every reply."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.ledger.tools import KEY_TTL, LEASE, RETRIES, SIZES, TIMEOUT
@@ -65,6 +65,7 @@ class Model:
         self.pauses = {}
         self.breakers = defaultdict(Breaker)
         self.idempotency_keys = set()
+        self.leases_before = set()  # before the admission that is being judged
 
     def holding(self):
         return [run for run in self.runs if run.leased and not run.reconciling]
@@ -205,15 +206,19 @@ class Model:
             if breaker.failures >= call.tool.breaker[0]:
                 breaker.till = self.rig.now + call.tool.breaker[1]
 
-    def observe(self):
-        """Reads every call, and judges what has changed."""
+    def observe(self, everything=False):
+        """Reads the turns that have not ended, and judges what has changed."""
         changed = []
         for turn in self.rig.turns:
+            if not everything and all(self.facts[call].state == "done" for call in turn.calls):
+                continue
             for call, (record, first, later) in zip(turn.calls, self.rig.read(turn), strict=True):
                 facts = self.facts[call]
                 assert facts.first in (None, first), "an answer changed"
                 facts.first, facts.state, facts.wait = first, record.get("state"), record.get("wait")
-                facts.parked_once |= facts.wait == "limit"
+                # A call can park and be woken within one script, which only its history shows.
+                steps = record.get("history", ())
+                facts.parked_once |= any(step[1] == "parked" and step[2] in SIZES for step in steps)
                 assert first or facts.state not in ("done", "unknown")
                 verdict, body = later or first or ({"status": None}, None)
                 value = body and body.get("value")
@@ -273,35 +278,3 @@ class Model:
         # The ledger may stamp a start a few milliseconds late.
         users |= {run for run, at in self.stamps[gate] if at + window + 11 > self.rig.now}
         return len(users) >= size
-
-
-class Fairness:
-    """Compares who waited at limits before a step with who waits after it."""
-
-    def __init__(self, model):
-        self.model = model
-        self.before = []
-        self.overtaken = Counter()  # by waiting tenant, served tenant and gates
-
-    def check(self, newcomers):
-        model, waiting = self.model, self.model.waiting()
-        stayed = [call for call in self.before if call in waiting]
-        woken = [call for call in self.before if model.facts[call].state == "queued"]
-        self.before = waiting
-        still = {(call.turn.tenant, *call.gates) for call in stayed}
-        self.overtaken = Counter({pair: n for pair, n in self.overtaken.items() if pair[1:] in still})
-        # A pause is one more gate, which only some of a tool's waiters have met.
-        if model.pauses:
-            return
-        for call in newcomers:
-            assert all(other.gates != call.gates for other in stayed), "a newcomer went before a waiter"
-        for call in woken:
-            ahead = (other for other in stayed if (other.turn.id, other.index) < (call.turn.id, call.index))
-            assert all((other.turn.tenant, other.gates) != (call.turn.tenant, call.gates) for other in ahead)
-        if any(len(call.gates) > 1 for call in model.rig.calls.values()):
-            return
-        for call in woken:
-            self.overtaken.update((call.turn.tenant, *line) for line in still if list(line[1:]) == call.gates)
-        served = {(call.turn.tenant, *call.gates) for call in woken}
-        self.overtaken = Counter({pair: n for pair, n in self.overtaken.items() if pair[1:] not in served})
-        assert max(self.overtaken.values(), default=0) <= 1, "a tenant was served twice while another waited"

@@ -107,7 +107,7 @@ class Rig:
     def reset(self):
         self.redis.flushall()
         self.now, self.calls, self.turns = START, {}, []
-        self.loses_replies = False
+        self.loses_replies = self.tolerates_damage = False
         self._numbers = itertools.count(1)
         self.redis.set("clock", self.now)
         manifest = {
@@ -129,8 +129,6 @@ class Rig:
         replies = await self._send(commands, **options)
         assert self.tolerates_damage or b"sweep_step_failed" not in replies[0]
         return replies
-
-    tolerates_damage = False
 
     def _beat(self, manifest=None):
         request = {"worker": "worker", "manifest": "m", "info": '{"manifest":"m"}', "versions": []}

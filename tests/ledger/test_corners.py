@@ -204,3 +204,15 @@ def test_tenants_take_turns_at_a_cap(rig):
         running += (started := rig.start())
         order += "".join(attempt.call.turn.tenant for attempt in started)
     assert order == "abababab"
+
+
+def test_a_breaker_lets_one_probe_through_and_another_if_its_worker_dies(rig):
+    rig.submit(["fragile"])
+    rig.report(rig.start(), "raised")
+    turn = rig.submit(["fragile"] * 3)
+    assert len(start_after(rig, 500)) == 1
+    assert rig.statuses(turn) == [None, "unavailable", "unavailable"]
+    rig.outlast_leases()
+    rig.report(start_after(rig, 1000), "ok")
+    rig.submit(["fragile"] * 3)
+    assert len(rig.start()) == 3

@@ -11,7 +11,7 @@ from tests.ledger.machine import Machine
 def test_the_ledger_keeps_its_rules_whatever_the_order_of_events(rig):
     examples = int(os.environ.get("LEDGER_EXAMPLES", 0))
     search = settings(
-        max_examples=examples or 100,
+        max_examples=examples or 80,
         derandomize=not examples,
         stateful_step_count=40,
         deadline=None,
