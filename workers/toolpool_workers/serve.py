@@ -50,7 +50,11 @@ def serve(assignment: Assignment, settings: Settings, parent: int | None = None)
     guards = [import_function(reference) for reference in assignment.guards]
     start_trace_export("toolpool-worker")
     worker = Worker(
-        choose_queues(tools, assignment.queues), settings, concurrency=assignment.concurrency, guards=guards
+        choose_queues(tools, assignment.queues),
+        settings,
+        concurrency=assignment.concurrency,
+        guards=guards,
+        observer=monitor.observer(),
     )
     stopping, hurry = threading.Event(), threading.Event()
 
@@ -73,9 +77,8 @@ def serve(assignment: Assignment, settings: Settings, parent: int | None = None)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
-    observer = monitor.observer()
     worker.start()
-    worker.dispatcher.observer, monitor.worker = observer, worker
+    monitor.worker = worker
     # Start-up's objects live for good. Without this, every full collection would walk them.
     gc.freeze()
     if parent is not None:
