@@ -8,14 +8,17 @@ class Fairness:
 
     def __init__(self, model):
         self.model = model
-        self.before = []
+        self.before, self.parkings = [], {}
         self.overtaken = Counter()  # by waiting tenant, served tenant and gates
 
     def check(self, newcomers):
         model, waiting = self.model, self.model.waiting()
         stayed = [call for call in self.before if call in waiting]
-        woken = [call for call in self.before if model.facts[call].state == "queued"]
-        self.before = waiting
+        parkings = {call: facts.parkings for call, facts in model.facts.items()}
+        parked = [call for call, times in parkings.items() if call in self.before or times > self.parkings.get(call, 0)]
+        # A call that is given up while it waits is queued for `reconcile`, and takes nobody's slot.
+        woken = [call for call in parked if model.facts[call].state == "queued" and not model.facts[call].reconciling]
+        self.before, self.parkings = waiting, parkings
         still = {(call.turn.tenant, *call.gates) for call in stayed}
         self.overtaken = Counter({pair: n for pair, n in self.overtaken.items() if pair[1:] in still})
         # A pause is one more gate, which only some of a tool's waiters have met.

@@ -145,7 +145,7 @@ class Machine(RuleBasedStateMachine):
                 assert run.reconciling or not refuse
                 runs.append(run)
                 self.renewed[attempt] = self.rig.now
-                if not (run.reconciling or self.model.facts[run.call].parked_once):
+                if not (run.reconciling or self.model.facts[run.call].parkings):
                     self.newcomers.append(run.call)
         self.look()
         return runs

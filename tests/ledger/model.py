@@ -35,7 +35,8 @@ class Facts:
     first: list | None = None
     status: str | None = None
     asked: bool = False
-    parked_once: bool = False
+    reconciling: bool = False
+    parkings: int = 0  # at a cap or a rate
     approved: bool = False
     cancelled: bool = False
     attempts: int = 0
@@ -216,9 +217,10 @@ class Model:
                 facts = self.facts[call]
                 assert facts.first in (None, first), "an answer changed"
                 facts.first, facts.state, facts.wait = first, record.get("state"), record.get("wait")
+                facts.reconciling = "reconciling" in record
                 # A call can park and be woken within one script, which only its history shows.
                 steps = record.get("history", ())
-                facts.parked_once |= any(step[1] == "parked" and step[2] in SIZES for step in steps)
+                facts.parkings = sum(step[1] == "parked" and step[2] in SIZES for step in steps)
                 assert first or facts.state not in ("done", "unknown")
                 verdict, body = later or first or ({"status": None}, None)
                 value = body and body.get("value")
