@@ -23,7 +23,7 @@ from toolpool_shared.contract import Contract
 from toolpool_shared.errors import NotFound, RedisUnavailable, UsageError, WaitTimeout
 from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.reader import Reader
-from toolpool_shared.ledger.records import Head, Plan, new_batch_id
+from toolpool_shared.ledger.records import Head, Plan
 from toolpool_shared.logs import log
 from toolpool_shared.results import Event, Result, Status
 from toolpool_shared.settings import Settings
@@ -85,7 +85,7 @@ class Engine:
         """Cancelling the caller's task leaves the turn running: a retry with the same `turn` picks its effects up."""
         if not request.calls:
             return Results(request.format, [], [])
-        id = new_batch_id()
+        id = request.id
         with self._turn_span(id, request) as span, _naming(id), self._inbox.listening(id) as ear:
             plan, refused = await self._submit(id, request, span, self._inbox.id)
             if refused is not None:
@@ -103,7 +103,7 @@ class Engine:
             return _results(plan, ear.answers)
 
     async def submit(self, request: Request) -> Receipt:
-        id = new_batch_id()
+        id = request.id
         with self._turn_span(id, request) as span, _naming(id):
             plan, refused = await self._submit(id, request, span, None)
             if plan.chord and all("refusal" in call for call in plan.calls):
@@ -206,7 +206,9 @@ class Engine:
 
     async def wait(self, id: str, timeout: float | None) -> Results:
         with _naming(id), self._inbox.listening(id) as ear:
-            if (await self._watch(id, "answers"))["open"]:
+            async with _within(_one_look(timeout), f"Batch {id}"):
+                state = await self._watch(id, "answers")
+            if state["open"]:
                 async with _within(timeout, f"Batch {id}"):
                     await ear.wait()
                     await self._until_answered(id, ear)
@@ -222,7 +224,8 @@ class Engine:
 
     async def result(self, id: str, tenant: str | None, timeout: float | None, *, final: bool = True) -> Result:
         """With `final`, `pending` is not an answer."""
-        turn, index = await self.reader.find(id, "call", tenant)
+        async with _within(_one_look(timeout), f"Call {id}"):
+            turn, index = await self.reader.find(id, "call", tenant)
 
         async def look() -> Result | None:
             await self._watch(turn.id, "events")
@@ -263,10 +266,15 @@ def _naming(batch_id: str) -> Iterator[None]:
         raise RedisUnavailable(message, batch_id) from None
 
 
+def _one_look(timeout: float | None) -> float | None:
+    """Even a timeout of 0 looks once, but no timeout sits out an outage."""
+    return None if timeout is None else max(timeout, 2)
+
+
 @asynccontextmanager
 async def _within(timeout: float | None, what: str) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(timeout):
             yield
     except TimeoutError:
-        raise WaitTimeout(f"{what} has no result after {timeout} seconds. It is still under way.") from None
+        raise WaitTimeout(f"{what} gave no result within {timeout} seconds. Nothing was cancelled.") from None

@@ -1,10 +1,10 @@
 """From a model's calls to a turn that the ledger can take: look up, repair, validate, and give effects their keys."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from toolpool import builtin_tools
 from toolpool.catalogue import Catalogue, Entry
@@ -15,7 +15,7 @@ from toolpool_shared.context import Caller
 from toolpool_shared.errors import InvalidArguments, UsageError
 from toolpool_shared.identity import Scope, identify_effect, scope_of
 from toolpool_shared.ledger.reader import Reader
-from toolpool_shared.ledger.records import Head, Plan, Spec
+from toolpool_shared.ledger.records import Head, Plan, Spec, new_batch_id
 from toolpool_shared.logs import log, printable
 from toolpool_shared.options import require_count, require_seconds
 from toolpool_shared.results import Status
@@ -39,6 +39,7 @@ class Request:
     chord: bytes | None = None
     # Given an effect's mark, its scope in place of the turn.
     scope: Callable[[str], Scope] | None = None
+    id: str = field(default_factory=new_batch_id)
 
     def __post_init__(self) -> None:
         if self.turn is not None and not (isinstance(self.turn, str) and self.turn):
@@ -58,10 +59,16 @@ class Request:
         fields |= {"roles": caller.roles or None, "data": caller.data or None, "traced": traced or None}  # type: ignore[dict-item]
         head: Any = {name: value for name, value in fields.items() if value is not None}
         try:
-            to_json([head, caller.secrets])
+            if caller.data or caller.secrets:
+                # Workers read it inside a reply that holds other turns too, so it has to leave room.
+                from_json(b"[" * 130 + to_json([head, caller.secrets]) + b"]" * 130)
+            else:
+                to_json(head)
         except ValueError:
             # The error would quote the value, which may be a secret.
-            raise UsageError("turn=, and a Caller's fields, data and secrets, must be JSON data.") from None
+            raise UsageError(
+                "turn=, and a Caller's fields, data and secrets, must be JSON data, 64 levels deep at most."
+            ) from None
         head["format"], head["trace"] = self.format, trace
         return head  # type: ignore[no-any-return]
 

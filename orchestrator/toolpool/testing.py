@@ -68,7 +68,7 @@ def _attempt(tool: AnyTool, raw: Any, ctx: Context) -> tuple[dict[str, Any], Any
         if isinstance(refusal, Refusal):
             return {"status": refusal.status}, {"text": refusal.text}
         try:
-            outcome = outcomes.returned(tool, runner.run(_settle(invoke())), policy.effect)
+            outcome = outcomes.returned(tool, runner.run(_settle(invoke())), ctx, policy.effect)
         except Exception as error:
             outcome = outcomes.raised(tool, error, ctx)
     if outcome.kind == "raised" and policy.effect:

@@ -7,6 +7,11 @@ from typing import Any
 from toolpool_shared.errors import UsageError
 
 
+def _revealed(secrets: Mapping[str, Any]) -> dict[str, Any]:
+    """pydantic's secret types would reach the tool as asterisks."""
+    return {name: one.get_secret_value() if hasattr(one, "get_secret_value") else one for name, one in secrets.items()}
+
+
 @dataclass(frozen=True, init=False)
 class Caller:
     """On whose behalf a turn runs. It comes from your application, never from the model.
@@ -36,7 +41,9 @@ class Caller:
         for name, mapping in (("data", data), ("secrets", secrets)):
             if mapping is not None and not isinstance(mapping, Mapping):
                 raise UsageError(f"A Caller's {name} is a dict, not {type(mapping).__name__}.")
-        vars(self).update(tenant=tenant, user=user, roles=roles, data=dict(data or {}), secrets=dict(secrets or {}))
+        vars(self).update(
+            tenant=tenant, user=user, roles=roles, data=dict(data or {}), secrets=_revealed(secrets or {})
+        )
 
 
 ProgressSink = Callable[[str, float | None, float | None], None]

@@ -29,6 +29,7 @@ class Foreign(Signature):
 
     function: Callable[..., Any]
     options: dict[str, Any]
+    runs_own_code = True
 
     def _prepare(self, arguments: dict[str, Any]) -> Callable[[], Any]:
         raise NotImplementedError

@@ -2,7 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Callable, MutableMapping
+import threading
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache
@@ -27,13 +29,42 @@ def _through_standard_logging() -> Any:
     return structlog.wrap_logger(_standard, [renderer], structlog.stdlib.BoundLogger)
 
 
+class _Output:
+    """Where the command line's own entries end up."""
+
+    def __init__(self) -> None:
+        self.held = threading.local()
+
+    def info(self, line: str) -> None:
+        if hasattr(self.held, "lines"):
+            self.held.lines.append(line)
+            return
+        with suppress(OSError, ValueError):  # A closed stderr must not cost a call its result.
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
+
+    debug = warning = error = info
+
+
 class _Log:
     """Unconfigured structlog prints everything to stdout. Until it is configured, entries go to `logging`."""
 
     def __init__(self) -> None:
         self.own: Any = None
+        self.output = _Output()
 
-    def _write(self, level: str, event: str, fields: dict[str, Any]) -> None:
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Makes one system call of this thread's entries."""
+        lines = self.output.held.lines = list[str]()
+        try:
+            yield
+        finally:
+            del self.output.held.lines
+            if lines:
+                self.output.info("\n".join(lines))
+
+    def write(self, level: str, event: str, fields: dict[str, Any]) -> None:
         if self.own is not None:
             logger = self.own
         elif (
@@ -46,22 +77,20 @@ class _Log:
             logger = _through_standard_logging()
         else:
             return
-        try:
+        with suppress(OSError, ValueError):
             getattr(logger, level)(event, **fields)
-        except (OSError, ValueError):
-            return  # A closed stderr must not cost a call its result.
 
     def debug(self, event: str, **fields: Any) -> None:
-        self._write("debug", event, fields)
+        self.write("debug", event, fields)
 
     def info(self, event: str, **fields: Any) -> None:
-        self._write("info", event, fields)
+        self.write("info", event, fields)
 
     def warning(self, event: str, **fields: Any) -> None:
-        self._write("warning", event, fields)
+        self.write("warning", event, fields)
 
     def error(self, event: str, **fields: Any) -> None:
-        self._write("error", event, fields)
+        self.write("error", event, fields)
 
 
 log = _Log()
@@ -106,7 +135,7 @@ def configure_logging(level: str) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    log.own = structlog.wrap_logger(None, [_add_basics, *rendering]).bind()
+    log.own = structlog.wrap_logger(log.output, [_add_basics, *rendering]).bind()
     handler = logging.StreamHandler(sys.stderr)
     formatting = [structlog.stdlib.ProcessorFormatter.remove_processors_meta, *rendering]
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=formatting, foreign_pre_chain=processors))

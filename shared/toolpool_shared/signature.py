@@ -23,6 +23,9 @@ _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 class Signature:
     """Built once for a tool. With `parameters`, the function takes the arguments as one dict."""
 
+    # Whether `bind` can run validators or factories of the user's, which may block.
+    runs_own_code = False
+
     def __init__(self, function: Callable[..., Any], parameters: dict[str, Any] | None = None) -> None:
         inspected = Inspected(function)
         self._function = function
@@ -47,6 +50,7 @@ class Signature:
             model, self.parameters = _build(inspected, fields)
             self._validate: Callable[[bytes], BaseModel] | None = model.__pydantic_validator__.validate_json
             self._names = list(fields)
+            self.runs_own_code = _runs_own_code(model.__pydantic_core_schema__)
         else:
             self._contexts, self._names = _explicit(inspected)
             self._validate = None
@@ -119,6 +123,16 @@ def _build(inspected: Inspected, fields: dict[str, tuple[Any, Any]]) -> tuple[ty
         f"The type of {culprit} of {inspected.name} has no JSON form ({reason}). Use JSON types, a dataclass or a "
         "pydantic model; pass anything else in through ctx.state or functools.partial."
     ) from cause
+
+
+def _runs_own_code(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return isinstance(schema, list | tuple) and any(map(_runs_own_code, schema))
+    if schema.get("post_init") or schema.get("custom_init") or callable(schema.get("discriminator")):
+        return True
+    if schema.get("default_factory") not in (None, list, dict, set) or str(schema.get("type")).startswith("function-"):
+        return True
+    return any(map(_runs_own_code, schema.values()))
 
 
 def _explicit(inspected: Inspected) -> tuple[list[str], list[str]]:

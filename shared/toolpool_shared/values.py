@@ -14,8 +14,9 @@ from pydantic_core import from_json, to_json, to_jsonable_python
 from toolpool_shared.errors import UsageError
 from toolpool_shared.results import MAX_RESULT_BYTES, File
 
-# What `from_json` reads, less the envelope.
-_MAX_DEPTH = 199
+# `from_json` reads 200 levels, and a result travels inside other JSON.
+_MAX_DEPTH = 190
+_PADDING = 199 - _MAX_DEPTH
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
 _FILE_FIELDS = {"data", "media_type", "name"}
@@ -47,13 +48,13 @@ def encode(value: object) -> bytes:
     constants = data.find(b"NaN") >= 0 or data.find(b"Infinity") >= 0
     if constants or len(data) > 2 * _MAX_DEPTH:
         try:
-            read_back = from_json(data)
+            read_back = from_json(b"[" * _PADDING + data + b"]" * _PADDING)
         except ValueError as error:
             raise UsageError(
                 _TOO_DEEP if "recursion" in str(error) else "The result holds too long a number."
             ) from None
         if constants:
-            return to_json(read_back, inf_nan_mode="null")
+            return to_json(read_back, inf_nan_mode="null")[_PADDING:-_PADDING]
     return data
 
 

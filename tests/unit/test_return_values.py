@@ -46,7 +46,7 @@ def nested(depth):
         ({"\udc00": Box("a\ud800")}, {"\ufffd": {"item": "a\ufffd"}}),
         ([MappingProxyType({"a": 1}), deque([1]), range(2), {"a": 1}.keys()], [{"a": 1}, [1], [0, 1], ["a"]]),
         ({"data": "x", "media_type": "y", "name": "z"}, {"data": "x", "media_type": "y", "name": "z"}),
-        (nested(199), nested(199)),
+        (nested(190), nested(190)),
     ],
 )
 def test_values_become_json_data(value, data):

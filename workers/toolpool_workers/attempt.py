@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -11,11 +12,13 @@ from typing import Any, Literal
 from opentelemetry import context, trace
 
 from toolpool_shared.context import Context
+from toolpool_shared.errors import InvalidArguments
 from toolpool_shared.ledger.records import Head, Spec
 from toolpool_shared.logs import call_fields
+from toolpool_shared.results import Status
 from toolpool_workers import outcomes
 from toolpool_workers.outcomes import Outcome
-from toolpool_workers.screening import Refusal
+from toolpool_workers.screening import Refusal, broken_check
 from toolpool_workers.served import Served
 
 # Leases go on running out while a machine sleeps, so where it can, this clock does too.
@@ -24,6 +27,13 @@ clock: Callable[[], float] = (
 )
 
 UNSTARTED = Outcome("unstarted")
+
+
+def leave_if_forked(pid: int, error: BaseException | None = None) -> None:
+    """A tool's forked copy must not go on to run other calls, or to report this one."""
+    if os.getpid() != pid:
+        code = error.code if isinstance(error, SystemExit) else error and 1
+        os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 class Attempt:
@@ -38,7 +48,7 @@ class Attempt:
     granted: float | None = None
     began: float | None = None
     stopping: Literal["timeout", "lost"] | None = None
-    ended = False
+    ended = on_loop = False
     timer: asyncio.TimerHandle | None = None
     halt: Callable[[], object] | None = None
     span: trace.Span | None = None
@@ -54,6 +64,19 @@ class Attempt:
         self.ctx = ctx
         self.renewed = clock()
         self._ticket = threading.Lock()
+        self._pid = os.getpid()
+
+    def bind(self) -> None:
+        """Builds the typed arguments, or the refusal of them."""
+        tool, spec = self.served.tool, self.spec
+        try:
+            if spec["contracts"][0] != tool._contract.hash:
+                spec["arguments"] = tool._checker.check(spec["arguments"])[0]
+            self.invoke = tool._signature.bind(spec["arguments"], self.ctx)
+        except InvalidArguments as error:
+            self.refusal = Refusal(Status.INVALID_ARGUMENTS, str(error))
+        except BaseException as error:
+            self.refusal = broken_check(tool, error, self.ctx)
 
     def forbid(self) -> bool:
         """True if the tool has not begun, and now never will."""
@@ -84,14 +107,13 @@ class Attempt:
         return variables
 
     def returned(self, value: object) -> Outcome:
-        try:
-            if self.reconciling:
-                return outcomes.reconciled(self.served.tool, value)
-            return outcomes.returned(self.served.tool, value, self.served.policy.effect)
-        except BaseException as error:  # Serialising runs the value's own code.
-            return self.raised(error)
+        leave_if_forked(self._pid)
+        if self.reconciling:
+            return outcomes.reconciled(self.served.tool, value, self.ctx)
+        return outcomes.returned(self.served.tool, value, self.ctx, self.served.policy.effect)
 
     def raised(self, error: BaseException) -> Outcome:
-        if self.reconciling:
-            return Outcome("raised", detail=outcomes.traceback_of(error, self.ctx))
-        return outcomes.raised(self.served.tool, error, self.ctx)
+        leave_if_forked(self._pid, error)
+        outcome = outcomes.raised(self.served.tool, error, self.ctx)
+        # Whatever `reconcile` raises, it has not said what happened.
+        return Outcome("raised", detail=outcome.detail or repr(type(error))) if self.reconciling else outcome

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import threading
 from queue import SimpleQueue
@@ -24,7 +25,7 @@ from toolpool_shared.loop_thread import LoopThread
 from toolpool_shared.settings import load_settings
 from toolpool_shared.values import clean_text
 from toolpool_workers import outcomes
-from toolpool_workers.attempt import UNSTARTED, clock
+from toolpool_workers.attempt import UNSTARTED, clock, leave_if_forked
 from toolpool_workers.lifespans import Lifespans
 
 # A frame is these two sizes, a JSON message, and a body that is passed on unread.
@@ -43,7 +44,8 @@ class _Child:
         self._socket = socket.socket(fileno=descriptor)
         self._sending = threading.Lock()
         self._jobs: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
-        self._busy = False
+        self._job: dict[str, Any] | None = None
+        self._pid = os.getpid()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
@@ -52,13 +54,17 @@ class _Child:
             while sizes := stream.read(SIZES.size):
                 self._jobs.put(from_json(stream.read(SIZES.unpack(sizes)[0])))
         finally:
-            if self._busy:  # The worker is gone, and with it the lease.
+            if self._job:  # The worker is gone, and with it the lease.
                 os.killpg(0, signal.SIGKILL)
             self._jobs.put(None)
 
-    def _send(self, message: dict[str, Any], body: bytes | None = None) -> None:
-        with self._sending:
-            self._socket.sendall(frame(message, body or b""))
+    def _send(self, message: dict[str, Any], job: object = None, body: bytes | None = None) -> None:
+        """What a finished call's thread or a forked copy says would be taken for the next call's, and is dropped."""
+        if os.getpid() == self._pid:
+            with self._sending:
+                if job is self._job:
+                    self._job = None if "outcome" in message else self._job
+                    self._socket.sendall(frame(message, body or b""))
 
     def serve(self) -> None:
         if not (setup := self._jobs.get()):
@@ -71,21 +77,20 @@ class _Child:
         self._lifespans = Lifespans(tools, self._loop)
         self._send({"ready": True})
         while job := self._jobs.get():
-            self._busy = True
+            self._job = job
             outcome = contextvars.Context().run(self._run, job)
-            self._busy = False
             sys.stdout.flush()
-            self._send({"outcome": outcome._replace(body=None)}, outcome.body)
+            self._send({"outcome": outcome._replace(body=None)}, job, outcome.body)
         self._lifespans.close(timeout=1)
         flush_telemetry()
 
     def _run(self, job: dict[str, Any]) -> outcomes.Outcome:
-        tool, pid = self._tools[job["route"]], os.getpid()
+        tool = self._tools[job["route"]]
         ctx = Context(
             **job["ctx"],
             caller=Caller(**job["caller"]),
             state=self._lifespans.states.get(tool),
-            _on_progress=lambda text, done, total: self._send({"progress": [clean_text(str(text)), done, total]}),
+            _on_progress=lambda text, done, total: self._send({"progress": [clean_text(str(text)), done, total]}, job),
         )
         call_fields.set(lambda: job["log"])
         if job["span"]:
@@ -94,20 +99,22 @@ class _Child:
             invoke = tool._signature.bind(job["arguments"], ctx)
             if clock() >= job["start_by"]:
                 return UNSTARTED
-            self._send({"began": True})
+            self._send({"began": True}, job)
             value = invoke()
-            return outcomes.returned(
-                tool, self._loop.run(value) if inspect.iscoroutine(value) else value, job["effect"]
-            )
+            value = self._loop.run(value) if inspect.iscoroutine(value) else value
+            leave_if_forked(self._pid)
+            return outcomes.returned(tool, value, ctx, job["effect"])
         except BaseException as error:
-            if os.getpid() != pid:  # The tool forked, and this is its copy on the way out.
-                os._exit(1)
+            leave_if_forked(self._pid, error)
             return outcomes.raised(tool, error, ctx)
 
 
 def main() -> None:
     if sys.platform == "linux":  # This reaches even a tool that never lets go of the GIL.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # However this process ends, the shell sees its pipe close, and ends what the tools have started.
+    watched, _ = os.pipe()
+    subprocess.Popen(["/bin/sh", "-c", "read -r _; kill -9 0"], stdin=watched)
     configure_logging(load_settings().log_level)
     _Child(int(sys.argv[1])).serve()
     sys.stdout.flush()

@@ -3,14 +3,13 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from functools import partial
 from typing import Any, Literal
 
 from toolpool_shared.answers import denied_by_roles
 from toolpool_shared.batcher import Batcher
 from toolpool_shared.context import Caller, Context
-from toolpool_shared.errors import InvalidArguments, RedisUnavailable
 from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.reader import Reader
 from toolpool_shared.ledger.records import Head, Spec
@@ -22,18 +21,17 @@ from toolpool_workers.admission import admission_request
 from toolpool_workers.attempt import UNSTARTED, Attempt, clock
 from toolpool_workers.hooks import HookRunner
 from toolpool_workers.intake import Intake
+from toolpool_workers.journal import Journal, Observer
 from toolpool_workers.lanes.loop import LoopLane
 from toolpool_workers.lanes.processes import ProcessLane
 from toolpool_workers.lanes.threads import ThreadLane
-from toolpool_workers.outcomes import Outcome, traceback_of
+from toolpool_workers.outcomes import Outcome
 from toolpool_workers.reporter import Reporter
-from toolpool_workers.screening import Refusal, hook_arguments, screen
+from toolpool_workers.screening import Refusal, broken_check, hook_arguments, screen
 from toolpool_workers.served import Served
 
 # How long a cancelled task or a killed child gets to stop, before its caller is answered without it.
 _STOP_SECONDS = 0.25
-
-Observer = Callable[[str, str, float, float | None], None]
 
 
 class Dispatcher:
@@ -47,44 +45,36 @@ class Dispatcher:
         control: LoopThread,
         tools_loop: LoopThread,
         references: list[list[str]],
+        observer: Observer | None,
     ) -> None:
         self._name = name
         self._ledger = ledger
+        self._reader = Reader(ledger)
         self._intake = intake
         self._control = control
         self._admissions: Batcher[Attempt] = Batcher(self._admit)
         self._reporter = Reporter(ledger, self._forget)
         self._tasks: set[asyncio.Task[None]] = set()
-        self.loop_lane = LoopLane(tools_loop, self)
-        self.thread_lane = ThreadLane(tools_loop, self)
-        self.process_lane = ProcessLane(ledger.settings, references, self)
+        self.loop_lane = LoopLane(tools_loop, self, ledger.settings.threads)
+        self._thread_lane = ThreadLane(self.loop_lane, self)
+        self._process_lane = ProcessLane(ledger.settings, references, self)
         self._starters = {
             "loop": self.loop_lane.start,
-            "thread": self.thread_lane.start,
-            "process": self.process_lane.start,
+            "thread": self._thread_lane.start,
+            "process": self._process_lane.start,
         }
-        self._hooks = HookRunner(tools_loop, self.thread_lane)
+        self._hooks = HookRunner(tools_loop, self._thread_lane, intake)
         # Every attempt that holds a lease, by that lease.
         self.attempts: dict[str, Attempt] = {}
-        # Told the tool, the outcome, the seconds that an attempt ran, and those that its call waited for the first.
-        self.observer: Observer | None = None
+        self._journal = Journal(observer)
 
     def accept(self, served: Served, call_id: str, token: str, spec: Spec, head: Head, secrets: Any) -> None:
-        """Builds the typed arguments on the caller's thread: validators are users' code."""
         caller = Caller(head.get("tenant"), head.get("user"), head.get("roles", ()), head.get("data"), secrets)
         ctx = Context(call_id, caller, state=served.state, tool=spec["tool"])
         attempt = Attempt(token, served, spec, head, ctx)
         ctx._on_progress = partial(self._control.post, self._reporter.progress, attempt)
-        tool = served.tool
-        try:
-            if spec["contracts"][0] != tool._contract.hash:
-                spec["arguments"] = tool._checker.check(spec["arguments"])[0]
-            attempt.invoke = tool._signature.bind(spec["arguments"], ctx)
-        except InvalidArguments as error:
-            attempt.refusal = Refusal(Status.INVALID_ARGUMENTS, str(error))
-        except BaseException as error:
-            text = f"{tool.name} did not run: checking its arguments failed with {type(error).__name__}."
-            attempt.refusal = Refusal(Status.ERROR, text, traceback_of(error, ctx))
+        if not served.tool._signature.runs_own_code:
+            attempt.bind()
         self._intake.take(served.lane)
         self._control.post(self._receive, attempt)
 
@@ -114,23 +104,18 @@ class Dispatcher:
             attempt.refusal = Refusal(Status.DENIED, denied_by_roles(attempt.served.tool.name))
 
     async def _screen(self, attempt: Attempt) -> None:
-        own = attempt.served
-        others = tuple(hash for hash in attempt.spec["contracts"] if hash != own.tool._contract.hash)
-        if others and others not in own.variants:
-            try:
-                contracts = await Reader(self._ledger).contracts(others)
-            except RedisUnavailable:
-                return self._drop(attempt)
-            own.variants[others] = own.under({hash: contract.policy for hash, contract in contracts.items()})
-        served = attempt.served = own.variants[others] if others else own
-        self._check_roles(attempt)
-        if served.screened and not attempt.refusal:
+        try:
+            served = attempt.served = await attempt.served.under(attempt.spec["contracts"], self._reader)
             run = partial(self._hooks.run, attempt)
-            verdict = await screen(served.tool, served.guards, attempt.spec["arguments"], attempt.ctx, run)
-            if isinstance(verdict, Refusal):
-                attempt.refusal = verdict
-            else:
-                attempt.needs_approval = verdict
+            self._check_roles(attempt)
+            if served.tool._signature.runs_own_code and not attempt.refusal:
+                await run(attempt.bind)
+            if not attempt.refusal:
+                verdict = await screen(served.tool, served.guards, attempt.spec["arguments"], attempt.ctx, run)
+                attempt.refusal = verdict if isinstance(verdict, Refusal) else None
+                attempt.needs_approval = verdict is True
+        except Exception as error:
+            attempt.refusal = broken_check(attempt.served.tool, error, attempt.ctx)
         self._admissions.add(attempt)
 
     async def _admit(self, attempts: list[Attempt]) -> None:
@@ -144,6 +129,7 @@ class Dispatcher:
             grants, copied = [False] * len(attempts), False
         if not copied:
             log.warning("effects_held_back", cause="too few replicas confirmed their start")
+        tracing = self._ledger.tracing.enabled
         for attempt, grant in zip(attempts, grants, strict=True):
             if not grant:
                 if refusal := attempt.refusal:
@@ -154,17 +140,17 @@ class Dispatcher:
             else:
                 attempt.renewed = asked
                 attempt.start_by = asked + self._ledger.settings.lease_seconds
-                self._start(attempt, grant)
+                self._start(attempt, grant, tracing)
 
-    def _start(self, attempt: Attempt, grant: dict[str, Any]) -> None:
+    def _start(self, attempt: Attempt, grant: dict[str, Any], tracing_on: bool) -> None:
         served, ctx, tracing = attempt.served, attempt.ctx, self._ledger.tracing
         attempt.granted, attempt.waited = clock(), grant["waited"] / 1000
         ctx.attempt, ctx.idempotency_key = grant.get("run") or grant["reconcile"], grant.get("key")
-        if tracing.enabled and attempt.head.get("traced"):
+        if tracing_on and attempt.head.get("traced"):
             began = time.time_ns() - grant["waited"] * 10**6
             attempt.span = tracing.start_call(attempt.id, attempt.head["trace"], attempt.spec, began)
             tracing.open[attempt.id] = attempt.span
-        elif tracing.enabled:
+        elif tracing_on:
             attempt.span = stand_in(attempt.head["trace"], attempt.id)
         attempt.timer = self._control.loop.call_later(served.policy.timeout, self._time_out, attempt)
         lane = served.lane
@@ -203,7 +189,9 @@ class Dispatcher:
         if attempt.ended or attempt.stopping:
             return
         attempt.stopping, attempt.ctx.cancelled = why, True
-        if attempt.granted and not self.hand_back(attempt) and attempt.halt:
+        if attempt.granted:
+            self.hand_back(attempt)
+        if attempt.halt:
             attempt.halt()
 
     def _end(self, attempt: Attempt, outcome: Outcome) -> None:
@@ -219,21 +207,7 @@ class Dispatcher:
             outcome = Outcome(attempt.stopping, detail=outcome.detail)
         self._reporter.report(attempt, outcome)
         if outcome.kind != "unstarted":
-            self._account(attempt, outcome)
-
-    def _account(self, attempt: Attempt, outcome: Outcome) -> None:
-        seconds = round(clock() - (attempt.began or clock()), 6)
-        fields = attempt.log_fields() | {"attempt": attempt.ctx.attempt, "outcome": outcome.kind, "seconds": seconds}
-        if outcome.detail:
-            (log.info if outcome.kind == "rejected" else log.warning)(
-                "attempt_ended", **fields, exception=outcome.detail
-            )
-        else:
-            log.info("attempt_ended", **fields)
-        if self.observer and not attempt.reconciling:
-            self.observer(
-                attempt.spec["tool"], outcome.kind, seconds, attempt.waited if attempt.ctx.attempt == 1 else None
-            )
+            self._journal.add(attempt, outcome)
 
     def _drop(self, attempt: Attempt) -> None:
         attempt.ended = True
@@ -244,6 +218,11 @@ class Dispatcher:
         self.attempts.pop(attempt.lease, None)
         # These point back at the attempt. Without them it is freed at once, not by the garbage collector.
         attempt.ctx._on_progress = attempt.halt = attempt.timer = None
+
+    async def close(self) -> None:
+        await self._process_lane.close()
+        self._thread_lane.close()
+        self._journal.flush()
 
 
 def _cannot_reconcile(arguments: dict[str, Any], ctx: Context) -> None:

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, quote_plus
 
 from pydantic_core import to_json
 
@@ -40,6 +41,8 @@ class Outcome(NamedTuple):
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
+    elif isinstance(value, int) and abs(value) > 999:
+        yield str(value)
     elif isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _strings(item)
@@ -48,7 +51,8 @@ def _strings(value: Any) -> Iterator[str]:
 def scrub(text: str, ctx: Context) -> str:
     """Text that is safe to store and show: exceptions love to quote the token that they choked on."""
     for secret in sorted(filter(None, _strings(ctx.caller.secrets)), key=len, reverse=True):
-        for spelling in (secret, repr(secret)[1:-1], to_json(secret).decode()[1:-1]):
+        in_urls = quote(secret), quote(secret, safe=""), quote_plus(secret)
+        for spelling in (secret, repr(secret)[1:-1], to_json(secret).decode()[1:-1], *in_urls):
             text = text.replace(spelling, "[secret]")
     return clean_text(text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT // 2]}...{text[-_MAX_TEXT // 2 :]}")
 
@@ -65,13 +69,19 @@ def message_of(error: BaseException, ctx: Context) -> str:
 
 
 def traceback_of(error: BaseException, ctx: Context) -> str:
-    return scrub("".join(traceback.format_exception(error)), ctx)
+    try:
+        return scrub("".join(traceback.format_exception(error)), ctx)
+    except Exception:  # An exception class can break this, with a `__getattr__` for one.
+        return clean_text("".join(traceback.format_tb(error.__traceback__)) + type(error).__name__)
 
 
-def returned(tool: AnyTool, value: object, effect: bool) -> Outcome:
+def returned(tool: AnyTool, value: object, ctx: Context, effect: bool) -> Outcome:
     try:
         return Outcome("ok", encode(value))
     except UsageError as error:
+        if isinstance(value, Iterator) and error.__cause__:
+            # A lazy result does its work as it is read, so this is the tool failing half way.
+            return Outcome("raised", say(f"{tool.name} failed. {error}"), traceback_of(error.__cause__, ctx))
         if effect:
             text = f"{tool.name} took effect, so do not call it again, but its result cannot be shown. {error}"
             return Outcome("ok", say(text), str(error))
@@ -80,7 +90,7 @@ def returned(tool: AnyTool, value: object, effect: bool) -> Outcome:
 
 def raised(tool: AnyTool, error: BaseException, ctx: Context) -> Outcome:
     if isinstance(error, Retry):
-        return Outcome("retry", after=error.after, pause=bool(error.pause))
+        return Outcome("retry", after=getattr(error, "after", None), pause=bool(getattr(error, "pause", False)))
     name = type(error).__name__
     message = message_of(error, ctx) if isinstance(error, ToolError | ValueError) else ""
     if isinstance(error, ToolError):
@@ -89,9 +99,9 @@ def raised(tool: AnyTool, error: BaseException, ctx: Context) -> Outcome:
     return Outcome("rejected" if isinstance(error, tool._rejects) else "raised", say(text), traceback_of(error, ctx))
 
 
-def reconciled(tool: AnyTool, answer: object) -> Outcome:
+def reconciled(tool: AnyTool, answer: object, ctx: Context) -> Outcome:
     if isinstance(answer, Happened):
-        return returned(tool, answer.value, effect=True)
+        return returned(tool, answer.value, ctx, effect=True)
     if isinstance(answer, NotHappened) or answer is NotHappened:
         return Outcome("not_happened")
     return Outcome("raised", detail=f"reconcile returned {type(answer).__name__}, not Happened(...) or NotHappened().")

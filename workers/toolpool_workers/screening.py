@@ -31,6 +31,11 @@ def hook_arguments(tool: AnyTool, arguments: dict[str, Any]) -> dict[str, Any]:
     return copy.deepcopy(defaults | arguments)
 
 
+def broken_check(tool: AnyTool, error: BaseException, ctx: Context) -> Refusal:
+    text = f"{tool.name} did not run: checking the call failed with {type(error).__name__}."
+    return Refusal(Status.ERROR, text, traceback_of(error, ctx))
+
+
 async def screen(
     tool: AnyTool, guards: Sequence[Hook], arguments: dict[str, Any], ctx: Context, run: RunHook
 ) -> Refusal | bool:
@@ -44,5 +49,4 @@ async def screen(
         error = (failure.__cause__ if isinstance(failure, HookFailed) else None) or failure
         if isinstance(error, ToolError):
             return Refusal(Status.DENIED, message_of(error, ctx) or f"This call to {tool.name} is not allowed.")
-        text = f"{tool.name} did not run: checking whether it is allowed failed with {type(error).__name__}."
-        return Refusal(Status.ERROR, text, traceback_of(error, ctx))
+        return broken_check(tool, error, ctx)

@@ -5,8 +5,11 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
@@ -36,13 +39,56 @@ class Assignment:
         return to_json(asdict(self)) + b"\n"
 
 
+class _Stop:
+    """Requests to stop, which may come from a signal handler."""
+
+    def __init__(self) -> None:
+        self.asked: SimpleQueue[None] = SimpleQueue()  # Unlike an Event's `set`, `put` is safe in a handler.
+        self.hurry = threading.Event()
+        self.has_calls: Callable[[], bool] = lambda: False
+        self._signalled = False
+
+    def ask(self) -> None:
+        if not self.has_calls():  # There is nothing to drain, and an import or a lifespan may hang.
+            exit_now(0)
+        self.asked.put(None)
+
+    def on_signal(self, number: int, frame: object) -> None:
+        # Only a person asks twice. A supervisor and a container runtime may each send their SIGTERM.
+        if self._signalled and number == signal.SIGINT:
+            self.hurry.set()
+        self._signalled = True
+        self.ask()
+
+
+def _handle_signals(handler: Any) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handler)
+
+
+def _watch_parent(descriptor: int, monitor: Monitor, stop: _Stop) -> None:
+    try:
+        with suppress(OSError), open(descriptor, "wb", closefd=False) as stream:
+            while os.read(descriptor, 1):  # Each byte asks for a report.
+                stream.write(to_json(monitor.report()) + b"\n")
+                stream.flush()
+    finally:
+        stop.ask()
+        threading.Timer(_ORPHAN_DRAIN_SECONDS, stop.hurry.set).start()
+
+
 def serve(assignment: Assignment, settings: Settings, parent: int | None = None) -> None:
     """Serves until a signal, a remote shutdown, or the end of the parent at the other end of that socket."""
     from toolpool_shared.loading import from_references, import_function, load_tools
     from toolpool_workers.worker import Worker, choose_queues
 
-    monitor = Monitor(settings, scraped=assignment.http is not None)
-    if assignment.http is not None and parent is None:
+    monitor, stop = Monitor(settings, scraped=assignment.http is not None), _Stop()
+    _handle_signals(stop.on_signal)
+    # A process that a tool forks must end on `terminate()`, not start to drain.
+    os.register_at_fork(after_in_child=lambda: _handle_signals(signal.SIG_DFL))
+    if parent is not None:
+        threading.Thread(target=_watch_parent, args=[parent, monitor, stop], daemon=True).start()
+    elif assignment.http is not None:
         from toolpool_workers.monitoring.endpoint import Endpoint
 
         Endpoint(assignment.http, settings).start(lambda: [monitor.report()])
@@ -56,36 +102,20 @@ def serve(assignment: Assignment, settings: Settings, parent: int | None = None)
         guards=guards,
         observer=monitor.observer(),
     )
-    stopping, hurry = threading.Event(), threading.Event()
-
-    def on_signal(number: int, frame: object) -> None:
-        # Only a person asks twice. A supervisor and a container runtime may each send their SIGTERM.
-        (hurry if stopping.is_set() and number == signal.SIGINT else stopping).set()
-
-    def watch_parent(descriptor: int) -> None:
-        try:
-            with suppress(OSError), open(descriptor, "wb", closefd=False) as stream:
-                stream.write(b"ready\n")
-                stream.flush()
-                while os.read(descriptor, 1):  # Each byte asks for a report.
-                    stream.write(to_json(monitor.report()) + b"\n")
-                    stream.flush()
-        finally:
-            stopping.set()
-            timer = threading.Timer(_ORPHAN_DRAIN_SECONDS, hurry.set)
-            timer.start()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, on_signal)
+    stop.has_calls = lambda: worker.joined
+    _handle_signals(stop.on_signal)  # The tools' module may have set its own.
     worker.start()
     monitor.worker = worker
     # Start-up's objects live for good. Without this, every full collection would walk them.
     gc.freeze()
     if parent is not None:
-        threading.Thread(target=watch_parent, args=[parent], daemon=True).start()
-    while not stopping.is_set() and not worker.consumer_stopped.is_set():
-        stopping.wait(0.2)
-    worker.stop(assignment.drain_seconds, hurry)
+        with suppress(OSError):
+            os.write(parent, b"ready\n")
+    while not worker.consumer_stopped.is_set():
+        with suppress(Empty):
+            stop.asked.get(timeout=0.2)
+            break
+    worker.stop(assignment.drain_seconds, stop.hurry)
     flush_telemetry()
 
 

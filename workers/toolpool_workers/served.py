@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from toolpool_shared.contract import Policy
 from toolpool_shared.identity import limit_key
 from toolpool_shared.ledger.client import present
+from toolpool_shared.ledger.reader import Reader
 from toolpool_shared.ledger.records import digest, milliseconds
 from toolpool_shared.loading import AnyTool
 from toolpool_shared.tools import Hook
@@ -31,7 +32,7 @@ class Served:
     def __post_init__(self) -> None:
         tool, policy = self.tool, self.policy
         self.lane: LaneName = "process" if tool._process else "loop" if tool._signature.is_async else "thread"
-        self.screened = bool(self.guards or tool._approval)
+        self.screened = bool(self.guards or tool._approval or tool._signature.runs_own_code)
         self.rated = any(rule.kind == "rate" for rule in policy.limits)
         self.capped = any(rule.kind == "cap" for rule in policy.limits)
         self.names = {limit_key(rule): rule.name for rule in policy.limits}
@@ -54,15 +55,18 @@ class Served:
             }
         )
 
-    def under(self, others: dict[str, Policy]) -> "Served":
-        """This tool as it must run a call that was submitted under other contracts."""
-        policy, better = self.policy, None
-        for hash, other in others.items():
-            policy = policy.stricter(other)
-            lacks_approval = other.approval == "sometimes" and not self.tool._approval
-            if lacks_approval or set(other.guards) - set(self.policy.guards):
-                better = hash
-        return Served(self.tool, policy, self.guards, self.state, better)
+    async def under(self, contracts: list[str], reader: Reader) -> "Served":
+        """This tool as it must run a call that was submitted under those contracts."""
+        others = tuple(hash for hash in contracts if hash != self.tool._contract.hash)
+        if others and others not in self.variants:
+            policy, better = self.policy, None
+            for hash, other in (await reader.contracts(others)).items():
+                policy = policy.stricter(other.policy)
+                lacks_approval = other.policy.approval == "sometimes" and not self.tool._approval
+                if lacks_approval or set(other.policy.guards) - set(self.policy.guards):
+                    better = hash
+            self.variants[others] = Served(self.tool, policy, self.guards, self.state, better)
+        return self.variants[others] if others else self
 
 
 class Manifest:

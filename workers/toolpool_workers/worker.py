@@ -20,8 +20,9 @@ from toolpool_shared.loop_thread import LoopThread
 from toolpool_shared.settings import Settings
 from toolpool_shared.tools import Hook
 from toolpool_workers.celery_worker import App, consume
-from toolpool_workers.dispatcher import Dispatcher, Observer
+from toolpool_workers.dispatcher import Dispatcher
 from toolpool_workers.intake import Intake
+from toolpool_workers.journal import Observer
 from toolpool_workers.keeper import Keeper
 from toolpool_workers.lifespans import Lifespans
 from toolpool_workers.served import LaneName, Manifest, Served
@@ -55,6 +56,7 @@ class Worker:
         self.ledger = Ledger(settings, in_worker=True)
         # Set by Celery's remote `shutdown`. Whoever started the worker then calls `stop`.
         self.consumer_stopped = threading.Event()
+        self.joined = False
         self._tools = tools
         self._observer = observer
         self._settings = settings
@@ -62,10 +64,10 @@ class Worker:
         self._served = {
             tool._contract.route: Served(tool, tool._contract.policy, (*guards, *tool._guards)) for tool in tools.tools
         }
-        self._sizes: dict[LaneName, int] = {
+        self.sizes: dict[LaneName, int] = {
             "loop": self.concurrency,
             "thread": concurrency or settings.threads,
-            "process": settings.children or min(concurrency or math.inf, max(os.cpu_count() or 1, 4)),  # type: ignore[dict-item]
+            "process": settings.children or min(self.concurrency, max(os.cpu_count() or 1, 4)),
         }
 
     def start(self) -> None:
@@ -82,7 +84,7 @@ class Worker:
             self.control.stop()
             self._tools_loop.stop()
             raise
-        ready = threading.Event()
+        self.joined, ready = True, threading.Event()
         threading.Thread(target=self._consume, args=[ready], name="toolpool-celery", daemon=True).start()
         ready.wait(_STARTUP_PATIENCE)
         log.info("worker_ready", worker=self.name, tools=len(self._served), redis=str(self.ledger.link.address))
@@ -92,11 +94,10 @@ class Worker:
             served.state = self._lifespans.states.get(served.tool)
         manifest = Manifest(list(self._served.values()), self.ledger.tracing.enabled)
         self._fetcher = Fetcher(self._settings, self.id)
-        self.intake = Intake(self._fetcher, manifest.crews, self.concurrency, self._sizes, self._ring)
+        self.intake = Intake(self._fetcher, manifest.crews, self.concurrency, self.sizes, self._ring)
         self.dispatcher = Dispatcher(
-            self.name, self.ledger, self.intake, self.control, self._tools_loop, self._references
+            self.name, self.ledger, self.intake, self.control, self._tools_loop, self._references, self._observer
         )
-        self.dispatcher.observer = self._observer
         about = {"name": self.name, "concurrency": self.concurrency, "lease_seconds": self._settings.lease_seconds}
         self.keeper = Keeper(self.id, about, manifest, self.ledger, self.dispatcher, self.intake)
         self.ledger.link.first_patience = min(self._settings.outage_seconds, _STARTUP_PATIENCE)
@@ -128,16 +129,17 @@ class Worker:
         log.info("worker_draining", worker=self.name, running=self.intake.taken)
         self.intake.close()
         leaving = self.control.spawn(self.keeper.leave())
-        # What the last fetch brings is run like the rest.
-        self.consumer_stopped.wait(2)
-        self.control.run(self._drain(deadline, hurry or threading.Event()))
-        with suppress(TimeoutError, RedisUnavailable):
-            leaving.result(1)
-        self.control.run(self._close())
-        self.dispatcher.thread_lane.close()
-        self._lifespans.close(timeout=0.1 if self.keeper.stalled_for > 1 else 10)
-        self._tools_loop.stop(timeout=0.2)
-        self.control.stop()
+        try:
+            # What the last fetch brings is run like the rest.
+            self.consumer_stopped.wait(2)
+            self.control.run(self._drain(deadline, hurry or threading.Event()))
+            with suppress(TimeoutError, RedisUnavailable):
+                leaving.result(1)
+        finally:
+            self.control.run(self._close())
+            self._lifespans.close(timeout=0.1 if self.keeper.stalled_for > 1 else 10)
+            self._tools_loop.stop(timeout=0.2)
+            self.control.stop()
         log.info("worker_stopped", worker=self.name, abandoned=len(self.dispatcher.attempts))
 
     async def _drain(self, deadline: float, hurry: threading.Event) -> None:
@@ -152,6 +154,6 @@ class Worker:
             await asyncio.sleep(0.005)
 
     async def _close(self) -> None:
-        await self.dispatcher.process_lane.close()
+        await self.dispatcher.close()
         await self.keeper.stop()
         await self.ledger.link.close()

@@ -56,7 +56,11 @@ class Reader:
         """The turn of a batch or a call, and the call's index. With a tenant, another's is not found."""
         batch_id, index = split_id(id) or (None, None)
         turn = (await self._turns([batch_id]))[0] if batch_id and (index is None) == (kind == "batch") else None
-        if not turn or (index or -1) >= turn.size or (tenant is not None and turn.head.get("tenant") != tenant):
+        if (
+            not turn
+            or (index is not None and index >= turn.size)
+            or (tenant is not None and turn.head.get("tenant") != tenant)
+        ):
             raise _missing(kind, id)
         return turn, index or 0
 

@@ -91,4 +91,4 @@ def split_id(id: object) -> tuple[str, int | None] | None:
 
 def milliseconds(seconds: float) -> int:
     # Lua's JSON keeps 14 digits, and nothing waits for more than a century.
-    return min(round(seconds * 1000), 3 * 10**12)
+    return round(min(seconds, 3e9) * 1000)

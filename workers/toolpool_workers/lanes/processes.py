@@ -18,6 +18,7 @@ from toolpool_workers.child import SIZES, frame
 from toolpool_workers.lanes import Listener
 from toolpool_workers.outcomes import Outcome, say
 
+_LOAD_SECONDS = 120
 _EXIT_SECONDS = 3
 
 
@@ -93,16 +94,17 @@ class ProcessLane:
             else:
                 child = _Child(self._settings)
                 attempt.halt = child.kill
-                await child.load(self._references)
+                async with asyncio.timeout(_LOAD_SECONDS):
+                    await child.load(self._references)
             if attempt.begin():
                 attempt.halt = child.kill
                 outcome = await self._converse(child, attempt)
             attempt.halt = None
-            if attempt.stopping and outcome is not UNSTARTED:
+            if attempt.stopping:
                 await child.end(0)
             else:
                 self._idle.append(child)
-        except (OSError, asyncio.IncompleteReadError) as error:
+        except (OSError, EOFError, ValueError) as error:
             code = await child.end(_EXIT_SECONDS) if child else repr(error)
             if attempt.began is None:
                 text = f"{name} did not run: its process could not be started."

@@ -1,25 +1,19 @@
 """Runs sync tools on threads. Nothing can stop one, so these are daemons: a hung tool cannot keep a process alive."""
 
-import inspect
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
-from toolpool_shared.loop_thread import LoopThread
 from toolpool_workers.attempt import UNSTARTED, Attempt
 from toolpool_workers.lanes import Listener
-
-
-async def _wait_for(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
+from toolpool_workers.lanes.loop import LoopLane
 
 
 class ThreadLane:
-    def __init__(self, tools_loop: LoopThread, listener: Listener) -> None:
-        self._tools_loop = tools_loop
+    def __init__(self, loop_lane: LoopLane, listener: Listener) -> None:
+        self._loop_lane = loop_lane
         self._listener = listener
         self._jobs: SimpleQueue[Callable[[], Callable[[], None]] | None] = SimpleQueue()
         self._idle: deque[None] = deque()
@@ -37,11 +31,6 @@ class ThreadLane:
             self._threads += 1
         self._jobs.put(job)
 
-    def call(self, function: Callable[[], Any]) -> Any:
-        value = function()
-        # A plain decorator can hide that a function is async.
-        return self._tools_loop.run(_wait_for(value)) if inspect.isawaitable(value) else value
-
     def _work(self) -> None:
         while job := self._jobs.get():
             report = job()
@@ -55,7 +44,10 @@ class ThreadLane:
             if attempt.served.rated:
                 self._listener.began(attempt)
             try:
-                outcome = attempt.returned(self.call(attempt.invoke))
+                value = attempt.invoke()
+                if hasattr(type(value), "__await__"):
+                    return partial(self._loop_lane.start, attempt, value)
+                outcome = attempt.returned(value)
             except BaseException as error:
                 outcome = attempt.raised(error)
         return partial(self._listener.stopped, attempt, outcome)

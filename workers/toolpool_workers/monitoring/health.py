@@ -60,6 +60,6 @@ def _why_stuck(worker: "Worker") -> str | None:
         for attempt in worker.dispatcher.attempts.copy().values()
         if attempt.began and not attempt.ended and now - attempt.began > attempt.served.policy.timeout + allowed
     )
-    if hung.total() >= worker.concurrency or any(count >= worker._sizes[lane] for lane, count in hung.items()):
+    if hung.total() >= worker.concurrency or any(count >= worker.sizes[lane] for lane, count in hung.items()):
         return "all of its room is held by tools that ran past their timeout and have not stopped"
     return None

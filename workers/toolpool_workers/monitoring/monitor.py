@@ -8,7 +8,7 @@ from toolpool_workers.monitoring.health import STARTING, Report, examine
 from toolpool_workers.monitoring.timings import Timings
 
 if TYPE_CHECKING:
-    from toolpool_workers.dispatcher import Observer
+    from toolpool_workers.journal import Observer
     from toolpool_workers.worker import Worker
 
 
