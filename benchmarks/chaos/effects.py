@@ -16,7 +16,7 @@ def pay(number, send):
     return number
 
 
-@tool(effect=True, timeout=30)
+@tool(effect=True, timeout=30, concurrency=24)
 def pay_tool(number: int, ctx: Context) -> int:
     return pay(number, ctx.call_id)
 

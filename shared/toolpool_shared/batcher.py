@@ -18,6 +18,10 @@ class Batcher(Generic[T]):
         self._items: deque[tuple[T, int, int]] = deque()
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def idle(self) -> bool:
+        return self._task is None
+
     def take_all(self) -> list[T]:
         """Withdraws what has not been sent."""
         items, self._items = self._items, deque()

@@ -10,6 +10,7 @@ from opentelemetry import trace
 
 from toolpool_shared import __version__
 from toolpool_shared.errors import UsageError
+from toolpool_shared.tracing import Tracing
 
 _FLUSH_SECONDS = 2
 _providers: list[Any] = []
@@ -40,7 +41,16 @@ def resource(service: str) -> Any:
 
     ours: dict[str, Any] = {"service.name": service, "service.version": __version__, "process.pid": os.getpid()}
     ours["service.instance.id"] = f"{os.uname().nodename}:{os.getpid()}"
-    return Resource.create(ours).merge(OTELResourceDetector().detect())
+    merged = Resource.create(ours).merge(OTELResourceDetector().detect())
+    known = hash(merged)
+
+    class Hashed(Resource):
+        """The exporter hashes the resource for every span, and the SDK does that by writing it out as JSON."""
+
+        def __hash__(self) -> int:
+            return known
+
+    return Hashed(merged.attributes, merged.schema_url)
 
 
 def flush_at_exit(provider: Any) -> None:
@@ -57,12 +67,21 @@ def start_trace_export(service: str) -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+        from toolpool_shared.compact_spans import CompactExporter, CompactSpan
+
         def unless_set(variable: str, default: int) -> int | None:
             return None if variable in os.environ else default
 
         provider = TracerProvider(resource=resource(service), shutdown_on_exit=False)
         queue, delay = unless_set("OTEL_BSP_MAX_QUEUE_SIZE", 20_000), unless_set("OTEL_BSP_SCHEDULE_DELAY", 500)
-        provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=queue, schedule_delay_millis=delay))
+        # Another sampler or a limit on attributes has to see every span.
+        plain = not any(name.startswith(("OTEL_TRACES_SAMPLER", "OTEL_ATTRIBUTE", "OTEL_SPAN")) for name in os.environ)
+        compact = plain and CompactExporter.fits(exporter)
+        exporter = CompactExporter(exporter, provider.resource) if compact else exporter
+        processor: Any = BatchSpanProcessor(exporter, max_queue_size=queue, schedule_delay_millis=delay)
+        provider.add_span_processor(processor)
+        if compact:
+            Tracing.shortcut = staticmethod(lambda *fields: processor.on_end(CompactSpan(*fields)))
         trace.set_tracer_provider(provider)
         flush_at_exit(provider)
 

@@ -7,7 +7,9 @@ a tool's own spans name that id as their parent, and whoever ends the call recor
 import copy
 import random
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 from opentelemetry import trace
@@ -45,10 +47,15 @@ def new_traceparent() -> str:
     return f"00-{bits >> 64:032x}-{bits & (2**64 - 1):016x}-01"
 
 
-def _span_context(parent: str, index: int = -1) -> SpanContext:
-    """The turn's span, or that of its call with this index."""
-    span_id = (int(parent[36:52], 16) + (index + 1) * 0x9E3779B97F4A7C15) % 2**64
-    return SpanContext(int(parent[3:35], 16), span_id, is_remote=True, trace_flags=TraceFlags(int(parent[53:], 16)))
+def span_id_of(parent: str, call_id: str | None) -> int:
+    """The id of a call's span, or with None that of the turn's."""
+    number = int(call_id.rpartition("-")[2]) + 1 if call_id else 0
+    return (int(parent[36:52], 16) + number * 0x9E3779B97F4A7C15) % 2**64
+
+
+def _span_context(parent: str, call_id: str | None = None) -> SpanContext:
+    flags = TraceFlags(int(parent[53:], 16))
+    return SpanContext(int(parent[3:35], 16), span_id_of(parent, call_id), is_remote=True, trace_flags=flags)
 
 
 def _under(span: Span) -> Context:
@@ -57,11 +64,60 @@ def _under(span: Span) -> Context:
 
 def stand_in(parent: str, call_id: str) -> Span:
     """Carries a call's span id to a tool in a process that is not recording that span."""
-    return NonRecordingSpan(_span_context(parent, int(call_id.rpartition("-")[2])))
+    return NonRecordingSpan(_span_context(parent, call_id))
+
+
+def call_attributes(call_id: str, spec: Spec) -> dict[str, Any]:
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": spec["tool"],
+        "gen_ai.tool.type": "function",
+        "gen_ai.tool.call.id": call_id if spec["id"] is None else str(spec["id"]),
+        "toolpool.call.id": call_id,
+    }
+
+
+def outcome_attributes(verdict: dict[str, Any], queued: float) -> dict[str, Any]:
+    attributes = {"toolpool.status": verdict["status"], "toolpool.attempts": verdict.get("attempts", 0)}
+    attributes["toolpool.queued_seconds"] = queued
+    if verdict.get("replayed"):
+        attributes["toolpool.replayed"] = True
+    if verdict["status"] != "ok":
+        attributes["error.type"] = verdict["status"]
+    return attributes
+
+
+def _passed_on(method: str) -> Any:
+    return lambda self, *arguments, **options: getattr(self.real, method)(*arguments, **options)
+
+
+class _LazySpan(NonRecordingSpan):
+    """A running call's span. It becomes one of the SDK's only if something is written to it."""
+
+    def __init__(self, tracing: "Tracing", call_id: str, parent: str, spec: Spec, began: int) -> None:
+        self._tracing, self.call_id, self.parent, self.spec, self.began = tracing, call_id, parent, spec, began
+
+    @cached_property
+    def real(self) -> Span:
+        return self._tracing.start_call(self.call_id, self.parent, self.spec, self.began)
+
+    @cached_property
+    def _context(self) -> SpanContext:  # type: ignore[override]
+        return _span_context(self.parent, self.call_id)
+
+    def is_recording(self) -> bool:
+        return True
+
+    set_attribute, set_attributes, set_status = map(_passed_on, ("set_attribute", "set_attributes", "set_status"))
+    add_event, add_link, record_exception = map(_passed_on, ("add_event", "add_link", "record_exception"))
+    update_name, end = map(_passed_on, ("update_name", "end"))
 
 
 class Tracing:
     """Uses the global tracer provider, whenever the application sets one."""
+
+    # Takes the fields of a `CompactSpan`, in a process whose export toolpool has set up itself.
+    shortcut: Callable[..., None] | None = None
 
     def __init__(self, content: bool) -> None:
         self.content = content
@@ -88,22 +144,22 @@ class Tracing:
         span: Span = self._exact.start_span(name, parent, attributes=attributes, start_time=began)
         return span
 
+    def open_call(self, call_id: str, parent: str, spec: Spec, began: int) -> Span:
+        """The span of a call that is about to run here. `began` is in nanoseconds since the epoch."""
+        lazy = self.shortcut and not self.content and "repairs" not in spec
+        span = _LazySpan(self, call_id, parent, spec, began) if lazy else self.start_call(call_id, parent, spec, began)
+        self.open[call_id] = span
+        return span
+
     def start_call(self, call_id: str, parent: str, spec: Spec, began: int) -> Span:
-        """`began` is in nanoseconds since the epoch."""
         # A model chooses the name of an unknown tool, and collectors index span names.
         name = spec["tool"] if "contracts" in spec or "value" in spec.get("body", ()) else "unknown"
-        attributes: dict[str, Any] = {
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": spec["tool"],
-            "gen_ai.tool.type": "function",
-            "gen_ai.tool.call.id": call_id if spec["id"] is None else str(spec["id"]),
-            "toolpool.call.id": call_id,
-        }
+        attributes = call_attributes(call_id, spec)
         if "repairs" in spec:
             attributes["toolpool.repairs"] = ",".join(spec["repairs"])
         if self.content:
             attributes["gen_ai.tool.call.arguments"] = to_json(spec["arguments"]).decode()[:_MAX_CONTENT]
-        ids = _span_context(parent, int(call_id.rpartition("-")[2]))
+        ids = _span_context(parent, call_id)
         return self._start(
             f"execute_tool {name}", ids, _under(NonRecordingSpan(_span_context(parent))), began, attributes
         )
@@ -121,7 +177,9 @@ class Tracing:
             else:
                 batch_id, parent, at, took = facts
                 attributes = {"toolpool.batch.id": batch_id}
-                self._start("turn", _span_context(parent), Context(), at * 10**6, attributes).end((at + took) * 10**6)
+                self._start("turn", _span_context(parent), Context(), at * 10**6, attributes).end(
+                    (at + took + 2) * 10**6
+                )
 
     def record_unrecorded(self, plan: Plan, verdicts: list[dict[str, Any]]) -> None:
         """Spans for a turn that the ledger had no room for."""
@@ -135,16 +193,15 @@ class Tracing:
         span = self.open.pop(call_id, None) if spec is None else self.start_call(call_id, parent, spec, at * 10**6)
         if span is None:
             return
-        status = verdict["status"]
-        attributes = {"toolpool.status": status, "toolpool.attempts": verdict.get("attempts", 0)}
-        if verdict.get("replayed"):
-            attributes["toolpool.replayed"] = True
-        if status != "ok":
-            attributes["error.type"] = status
-            span.set_status(StatusCode.ERROR, verdict.get("why", status))
-        attributes["toolpool.queued_seconds"] = history[0][0] / 1000
-        span.set_attributes(attributes)
-        if len(history) > 2 or history[0][0] >= _NOTABLE_WAIT_MS:
+        ok, queued = verdict["status"] == "ok", history[0][0] / 1000
+        eventful = len(history) > 2 or history[0][0] >= _NOTABLE_WAIT_MS
+        if self.shortcut and type(span) is _LazySpan and ok and not eventful and "real" not in vars(span):
+            model_id = call_id if span.spec["id"] is None else str(span.spec["id"])
+            return self.shortcut(parent, call_id, span.spec["tool"], model_id, span.began, time.time_ns(), queued)
+        span.set_attributes(outcome_attributes(verdict, queued))
+        if not ok:
+            span.set_status(StatusCode.ERROR, verdict.get("why", verdict["status"]))
+        if eventful:
             self._record_phases(span, at, history)
         # Never before the tool's own spans, which this machine's clock has timed.
         span.end(time.time_ns() if spec is None else (at + history[-1][0] + 1) * 10**6)

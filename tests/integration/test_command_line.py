@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 import toolpool
-from tests.support.cluster import TOOLPOOL, calls
+from tests.support.cluster import TOOLPOOL, calls, wait_for_state
 
 TOOLS = '''
 print("noise on import")
@@ -165,3 +165,16 @@ def test_version_and_demo(cluster):
     assert demo.returncode == 0, demo.stderr
     assert len({line.split()[1] for line in demo.stdout.splitlines() if line.startswith("get_weather")}) == 2
     assert all(words in demo.stdout for words in ("query_orders(6)", "kill -9", "replayed=True", "on the card: 1"))
+
+
+def test_ctrl_c_cancels_the_calls_that_have_not_started_and_lets_the_others_finish(cluster):
+    pool = cluster.serve("@tool(effect=True, concurrency=1)\ndef send(n: int):\n    witness('sent')\n    gate()\n")
+    write_lines(cluster, "job.jsonl", (calls("send", {"n": n}) for n in range(100)))
+    job = cluster.launch([*TOOLPOOL, "run", "job.jsonl", "--turn", "t"])
+    wait_for_state(pool, "parked", 31)
+    job.process.send_signal(signal.SIGINT)
+    wait_for_state(pool, "done", 31)
+    cluster.open_gate()
+    assert job.process.wait(20) == 130
+    assert Counter(call.result.status for call in wait_for_state(pool, "done", 32)) == {"ok": 1, "cancelled": 31}
+    assert len(cluster.seen("sent")) == 1

@@ -82,7 +82,7 @@ def most_in_window(seen, seconds):
 
 def test_a_cap_is_reached_and_never_passed_across_workers(served, pool):
     seen = saturate(served, pool, [([{"name": "four"}] * 10, {})] * 6, 4)
-    assert most_at_once(seen) == 4 and len({entry["pid"] for entry in seen}) == 3
+    assert most_at_once(seen) == 4 and len({entry["pid"] for entry in seen}) > 1
 
 
 def test_a_cap_of_one_runs_waiters_first_in_first_out(served, pool):

@@ -41,6 +41,11 @@ def in_child():
 def pay(card: str, ctx: Context):
     return f"paid with {ctx.caller.secrets.get('token')}"
 
+@tool
+async def plain(touch: bool):
+    if touch:
+        trace.get_current_span().set_attribute("mine", 1)
+
 @tool(retries=0)
 def poison():
     os._exit(1)
@@ -127,6 +132,29 @@ def test_workers_record_every_call_of_an_application_that_does_not_trace(cluster
     assert by_call[asked.id].attributes["gen_ai.tool.call.arguments"] == '{"card":"visa"}'
     assert by_call[asked.id].attributes["gen_ai.tool.call.result"] == '"paid with [secret]"'
     assert not any(b"hunter2" in body for body in collector.bodies)
+
+
+def test_a_span_that_its_tool_left_alone_looks_like_one_that_it_wrote_to(cluster, collector):
+    pool = cluster.serve(TOOLS, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
+    results = [pool.call("plain", {"touch": touch}) for touch in (False, True) * 5]
+    cluster.workers[0].drain()
+    spans = collector.spans()
+    turns = {span.trace: span.id for span in spans if span.name == "turn"}
+    for touched, result in zip((False, True) * 5, results, strict=True):
+        span = call_spans(spans)[result.id]
+        assert (span.name, span.kind, span.pid) == ("execute_tool plain", 1, cluster.workers[0].pid)
+        assert (span.parent, span.failed) == (turns[result.trace_id], False)
+        assert isinstance(span.attributes.pop("toolpool.queued_seconds"), float)
+        assert span.attributes == {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": "plain",
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": result.id,
+            "toolpool.call.id": result.id,
+            "toolpool.status": "ok",
+            "toolpool.attempts": 1,
+            **({"mine": 1} if touched else {}),
+        }
 
 
 def test_an_applications_own_provider_and_current_span_are_used(tmp_path):

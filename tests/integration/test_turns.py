@@ -277,3 +277,8 @@ def test_an_id_that_names_nothing_is_not_found(pool, id):
 def test_a_bad_option_raises_before_anything_runs(pool, options):
     with pytest.raises(UsageError):
         pool.run([{"name": "held"}], **options)
+
+
+def test_many_calls_with_large_arguments_all_arrive(pool):
+    texts = [str(n) * 200_000 for n in range(30)]
+    assert [result.value for result in pool.run(calls("echo", *({"text": text} for text in texts)))] == texts

@@ -177,6 +177,7 @@ class Rig:
 
     def fetch(self, room=PIECE):
         self.redis.rpush(f"{PREFIX}bell:worker", 1)
+        self._fetcher._most = room  # A real worker begins with less, and asks again.
         token, taken, _ = self._fetcher.fetch(room, [("crew", room)], 1)
         assert len(taken) <= room
         # Redis picks routes at random. Within one, the queue's order is kept.

@@ -60,6 +60,8 @@ def _ask(attempt: Attempt, call: dict[str, Any], blobs: list[bytes]) -> dict[str
     if policy.limits:
         gates = [(gate_key(rule, tool._checker, spec["arguments"], head), rule.max_wait) for rule in policy.limits]
         call["gates"] = sorted({gate for gate, _ in gates})
+        if served.direct:
+            call["direct"] = tool._contract.hash
         waits = sorted(((gate, wait) for gate, wait in gates if wait is not None), reverse=True)
         if waits:
             call["waits"] = {gate: milliseconds(wait) for gate, wait in waits}

@@ -53,6 +53,7 @@ class Attempt:
     halt: Callable[[], object] | None = None
     span: trace.Span | None = None
     progress_count = 0
+    heir: str | None = None  # the token under which this worker offers to start the next call in its slot
 
     def __init__(self, token: str, served: Served, spec: Spec, head: Head, ctx: Context) -> None:
         self.id = ctx.call_id
@@ -62,7 +63,7 @@ class Attempt:
         self.spec = spec
         self.head = head
         self.ctx = ctx
-        self.renewed = clock()
+        self.renewed = self.fetched = clock()
         self._ticket = threading.Lock()
         self._pid = os.getpid()
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import inspect
+import itertools
 import time
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from toolpool_shared.answers import denied_by_roles
 from toolpool_shared.batcher import Batcher
@@ -32,6 +35,8 @@ from toolpool_workers.served import Served
 
 # How long a cancelled task or a killed child gets to stop, before its caller is answered without it.
 _STOP_SECONDS = 0.25
+# For this long a slot passes from call to call on one worker. Then it goes through the queue, so that work spreads.
+_INHERIT_SECONDS = 1
 
 
 class Dispatcher:
@@ -53,7 +58,8 @@ class Dispatcher:
         self._intake = intake
         self._control = control
         self._admissions: Batcher[Attempt] = Batcher(self._admit)
-        self._reporter = Reporter(ledger, self._forget)
+        self._reporter = Reporter(name, ledger, self._reported)
+        self._heirs = itertools.count()
         self._tasks: set[asyncio.Task[None]] = set()
         self.loop_lane = LoopLane(tools_loop, self, ledger.settings.threads)
         self._thread_lane = ThreadLane(self.loop_lane, self)
@@ -69,14 +75,18 @@ class Dispatcher:
         self._journal = Journal(observer)
 
     def accept(self, served: Served, call_id: str, token: str, spec: Spec, head: Head, secrets: Any) -> None:
+        attempt = self._prepare(served, call_id, token, spec, head, secrets)
+        self._intake.take(served.lane)
+        self._control.post(self._receive, attempt)
+
+    def _prepare(self, served: Served, call_id: str, token: str, spec: Spec, head: Head, secrets: Any) -> Attempt:
         caller = Caller(head.get("tenant"), head.get("user"), head.get("roles", ()), head.get("data"), secrets)
         ctx = Context(call_id, caller, state=served.state, tool=spec["tool"])
         attempt = Attempt(token, served, spec, head, ctx)
         ctx._on_progress = partial(self._control.post, self._reporter.progress, attempt)
         if not served.tool._signature.runs_own_code:
             attempt.bind()
-        self._intake.take(served.lane)
-        self._control.post(self._receive, attempt)
+        return attempt
 
     def began(self, attempt: Attempt) -> None:
         self._control.post(self._reporter.report, attempt, Outcome("started"))
@@ -138,18 +148,17 @@ class Dispatcher:
             elif attempt.stopping or (attempt.served.policy.effect and not copied):
                 self._end(attempt, UNSTARTED)
             else:
-                attempt.renewed = asked
-                attempt.start_by = asked + self._ledger.settings.lease_seconds
-                self._start(attempt, grant, tracing)
+                self._start(attempt, grant, asked, tracing)
 
-    def _start(self, attempt: Attempt, grant: dict[str, Any], tracing_on: bool) -> None:
+    def _start(self, attempt: Attempt, grant: dict[str, Any], asked: float, tracing_on: bool) -> None:
         served, ctx, tracing = attempt.served, attempt.ctx, self._ledger.tracing
+        # A little early, since a lease that is nearly new is not extended on admission.
+        attempt.renewed, attempt.start_by = asked, asked + self._ledger.settings.lease_seconds * 0.95
         attempt.granted, attempt.waited = clock(), grant["waited"] / 1000
         ctx.attempt, ctx.idempotency_key = grant.get("run") or grant["reconcile"], grant.get("key")
         if tracing_on and attempt.head.get("traced"):
             began = time.time_ns() - grant["waited"] * 10**6
-            attempt.span = tracing.start_call(attempt.id, attempt.head["trace"], attempt.spec, began)
-            tracing.open[attempt.id] = attempt.span
+            attempt.span = tracing.open_call(attempt.id, attempt.head["trace"], attempt.spec, began)
         elif tracing_on:
             attempt.span = stand_in(attempt.head["trace"], attempt.id)
         attempt.timer = self._control.loop.call_later(served.policy.timeout, self._time_out, attempt)
@@ -200,7 +209,10 @@ class Dispatcher:
         attempt.ended = True
         if attempt.timer:
             attempt.timer.cancel()
-        self._intake.free(attempt.served.lane)
+        if outcome.kind == "ok" and attempt.served.direct and self._may_inherit(attempt):
+            attempt.heir = f"{attempt.token.partition('.')[0]}.h{next(self._heirs)}"  # Its room is kept for the heir.
+        else:
+            self._intake.free(attempt.served.lane)
         # What a stopped tool says may be half of it. Only an effect's return still counts: it happened.
         counts = outcome.kind == "unstarted" or (outcome.kind == "ok" and attempt.served.policy.effect)
         if attempt.stopping and not counts:
@@ -208,6 +220,24 @@ class Dispatcher:
         self._reporter.report(attempt, outcome)
         if outcome.kind != "unstarted":
             self._journal.add(attempt, outcome)
+
+    def _may_inherit(self, attempt: Attempt) -> bool:
+        needs_replicas = attempt.served.policy.effect and self._ledger.settings.wait_replicas
+        in_time = clock() - attempt.fetched < _INHERIT_SECONDS
+        return in_time and not (attempt.stopping or needs_replicas or self._intake.closed)
+
+    def _reported(self, attempt: Attempt, inherited: Any, asked: float) -> None:
+        if inherited:
+            call_id, grant, *stored = inherited
+            heir = self._prepare(attempt.served, call_id, str(attempt.heir), *map(from_json, stored))
+            heir.fetched, self.attempts[heir.lease] = attempt.fetched, heir
+            if heir.refusal:
+                self._end(heir, UNSTARTED)
+            else:
+                self._start(heir, grant, asked, self._ledger.tracing.enabled)
+        elif attempt.heir:
+            self._intake.free(attempt.served.lane)
+        self._forget(attempt)
 
     def _drop(self, attempt: Attempt) -> None:
         attempt.ended = True

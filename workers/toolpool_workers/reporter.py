@@ -1,21 +1,23 @@
 """Tells the ledger what attempts did, in order, and for as long as that takes."""
 
+import asyncio
 import math
 from collections.abc import Callable
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from toolpool_shared.batcher import Batcher
-from toolpool_shared.errors import RedisUnavailable
 from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.records import milliseconds
 from toolpool_shared.ledger.scripts import add_blob
 from toolpool_shared.logs import log
-from toolpool_workers.attempt import Attempt
+from toolpool_workers.attempt import Attempt, clock
 from toolpool_workers.outcomes import Outcome, scrub
 
 _INTERIM = ("progress", "started", "overrun")
 _MAX_PROGRESS = 1000
+_MAX_EXPRESS = 4
 
 
 def _number(value: object) -> float | None:
@@ -23,13 +25,23 @@ def _number(value: object) -> float | None:
 
 
 class Reporter:
-    def __init__(self, ledger: Ledger, forget: Callable[[Attempt], None]) -> None:
+    def __init__(self, name: str, ledger: Ledger, reported: Callable[[Attempt, Any, float], None]) -> None:
+        """`reported` gets each attempt that is over, the call that inherits its slot, and when that was asked for."""
+        self._name = name
         self._ledger = ledger
-        self._forget = forget
+        self._reported = reported
         self._batcher: Batcher[tuple[Attempt, Outcome, int]] = Batcher(self._send)
+        self._express: set[asyncio.Task[None]] = set()
 
     def report(self, attempt: Attempt, outcome: Outcome) -> None:
-        self._batcher.add((attempt, outcome, attempt.progress_count), len(outcome.body or b""))
+        item = attempt, outcome, attempt.progress_count
+        if attempt.heir and self._batcher.idle and len(self._express) < _MAX_EXPRESS:
+            # Its slot stands idle until the reply comes, so it waits for no other report.
+            task = asyncio.create_task(self._send([item]))
+            self._express.add(task)
+            task.add_done_callback(self._express.discard)
+        else:
+            self._batcher.add(item, len(outcome.body or b""))
 
     def progress(self, attempt: Attempt, message: object, done: object, total: object) -> None:
         if attempt.granted and not attempt.ended and attempt.progress_count < _MAX_PROGRESS:
@@ -41,22 +53,25 @@ class Reporter:
     async def _send(self, batch: list[tuple[Attempt, Outcome, int]]) -> None:
         blobs: list[bytes] = []
         reports = [self._describe(*item, blobs) for item in batch]
+        asked, heirs = clock(), {}
         try:
-            await self._ledger.finish(reports, blobs)
-        except RedisUnavailable as error:
+            heirs = await self._ledger.finish(reports, blobs, self._name)
+        except Exception as error:
             # Redis refused, which waiting cannot cure. The leases run out, and the sweep takes over.
-            log.error("report_refused", error=str(error))
+            log.error("report_refused", error=repr(error))
         spans = self._ledger.tracing.open
         for attempt, outcome, _ in batch:
             if outcome.kind not in _INTERIM:
                 if attempt.span and spans.get(attempt.id) is attempt.span:
                     del spans[attempt.id]
-                self._forget(attempt)
+                self._reported(attempt, heirs.get(attempt.heir or ""), asked)
 
     def _describe(self, attempt: Attempt, outcome: Outcome, number: int, blobs: list[bytes]) -> dict[str, object]:
         report: dict[str, object] = {"id": attempt.id, "token": attempt.token, "outcome": outcome.kind}
         if outcome.body:
             report["body"] = add_blob(blobs, outcome.body)
+        if attempt.heir and outcome.kind == "ok":
+            report["heir"], report["direct"] = attempt.heir, attempt.served.tool._contract.hash
         if outcome.kind != "ok" or outcome.detail:
             report["number"], report["pause"] = number, outcome.pause
             if outcome.detail:

@@ -1,5 +1,6 @@
 """`toolpool run`: streams a file of turns through a pool."""
 
+import asyncio
 import base64
 import os
 import shlex
@@ -8,7 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from queue import Queue
 from typing import Any, BinaryIO
@@ -16,6 +17,7 @@ from typing import Any, BinaryIO
 import click
 
 from toolpool.cli.common import comma_separated, connected, print_json, quiet_settings, url_option
+from toolpool.engine import Engine
 from toolpool.formats import FORMATS, read_calls
 from toolpool.local import LocalCluster
 from toolpool.planning import Request
@@ -110,6 +112,8 @@ class _Job:
         # Finished turns wait here behind a slow one, so that output stays in order.
         self._pending: Queue[_Pending | BaseException | None] = Queue(parallel * 16)
         self._occurrences: dict[str, dict[int, int]] = {}
+        self._starting = threading.Lock()
+        self._under_way: set[str] = set()
         self.statuses: Counter[Status] = Counter()
         self.printed = self.broken = 0
 
@@ -124,6 +128,22 @@ class _Job:
 
     def run(self, session: Session) -> None:
         threading.Thread(target=self._read, args=[session], daemon=True).start()
+        try:
+            self._print()
+        except (KeyboardInterrupt, BrokenPipeError):
+            self._starting.acquire()  # For good: the reader starts nothing more.
+            session.call(self._call_off)
+            raise
+
+    async def _call_off(self, engine: Engine) -> None:
+        """Calls that have not started would otherwise run unseen, or the next time that the data folder is used."""
+        with suppress(TimeoutError, RedisUnavailable):
+            async with asyncio.timeout(5):
+                while self._under_way:  # More than once, since a turn may still be on its way to Redis.
+                    await asyncio.gather(*(engine.ledger.cancel(id, gently=True) for id in self._under_way.copy()))
+                    await asyncio.sleep(0.1)
+
+    def _print(self) -> None:
         with self._progress() as advance:
             while item := self._pending.get():
                 if isinstance(item, BaseException):
@@ -160,9 +180,15 @@ class _Job:
         request = Request(format, calls, turn, self._caller, options["deadline"], None, options["on_approval"])
         request.scope = partial(self._scope, number) if turn else None
         self._room.acquire()
-        future = session.spawn(lambda engine: engine.run(request))
-        future.add_done_callback(lambda _: self._room.release())
+        with self._starting:
+            self._under_way.add(request.id)
+            future = session.spawn(lambda engine: engine.run(request))
+        future.add_done_callback(partial(self._finished, request.id))
         return future
+
+    def _finished(self, batch_id: str, future: Future[Results]) -> None:
+        self._under_way.discard(batch_id)
+        self._room.release()
 
     def _scope(self, number: int, mark: str) -> Scope:
         """The job's nth turn with this very call. Unlike a line number, that survives edits elsewhere in the file."""

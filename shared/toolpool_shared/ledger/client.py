@@ -17,6 +17,7 @@ from toolpool_shared.tracing import Tracing
 # No script takes more calls or bytes than this, so that none blocks Redis for long.
 PIECE = 200
 PIECE_BYTES = 4 * 2**20
+_LARGE_BYTES = 32_768
 _REPLICA_WAIT_MS = 1000
 
 
@@ -64,6 +65,9 @@ class Ledger:
 
     async def stage(self, plan: Plan, specs: list[bytes]) -> int:
         """Stores all but the first piece of a large turn. Returns how many calls are left for `submit`."""
+        for call, spec in zip(plan.calls, specs, strict=True):
+            if len(spec) > _LARGE_BYTES:
+                call["large"] = True
         first, *rest = pieces(specs) or [range(0)]
         for piece in rest:
             fields = [(b"s%d" % i, specs[i], b"c%d" % i, to_json(plan.calls[i])) for i in piece]
@@ -117,8 +121,8 @@ class Ledger:
         replicas = self.settings.wait_replicas if effects else 0
         return await self._change_and_copy("admit", {**request, "lease": self.lease}, blobs, replicas)
 
-    async def finish(self, reports: list[dict[str, Any]], blobs: list[bytes]) -> None:
-        await self._change("finish", {"reports": reports}, blobs)
+    async def finish(self, reports: list[dict[str, Any]], blobs: list[bytes], worker: str = "") -> dict[str, Any]:
+        return dict(await self._change("finish", {"reports": reports, "worker": worker, "lease": self.lease}, blobs))
 
     async def renew(self, attempts: Sequence[str]) -> list[int]:
         # A half-open connection must be noticed while there is still time to renew on another.
@@ -131,8 +135,8 @@ class Ledger:
         reply = await self._change("sweep", {"takes_spans": self._in_worker and self.tracing.enabled})
         return list(reply.get("chords", ()))
 
-    async def cancel(self, batch_id: str, index: int | None = None) -> None:
-        await self._change("cancel", present({"batch": batch_id, "index": index}))
+    async def cancel(self, batch_id: str, index: int | None = None, *, gently: bool = False) -> None:
+        await self._change("cancel", present({"batch": batch_id, "index": index, "gently": gently or None}))
 
     async def decide(self, call_id: str, *, by: str, approve: bool, reason: str | None) -> dict[str, Any]:
         request = {"id": call_id, "token": token_hex(8), "by": by, "approve": approve, "reason": reason}

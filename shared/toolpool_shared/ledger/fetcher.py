@@ -10,8 +10,11 @@ from pydantic_core import from_json
 from toolpool_shared.address import Address
 from toolpool_shared.ledger.client import PIECE
 from toolpool_shared.ledger.records import milliseconds
-from toolpool_shared.ledger.scripts import invocation, script
+from toolpool_shared.ledger.scripts import invocation, pack, script
 from toolpool_shared.settings import Settings
+
+# An idle worker begins with this many calls, and then doubles. The first ones start sooner, and other workers get some.
+_FIRST_HELPING = 32
 
 
 def queue_name(settings: Settings, route: str) -> str:
@@ -27,6 +30,7 @@ class Fetcher:
         self._worker = worker
         self._pool = Address(settings).pool(redis, socket_timeout=settings.socket_timeout_seconds + 1)
         self._connection = self._pool.make_connection()
+        self._most = _FIRST_HELPING
         self._numbers = itertools.count()
 
     def fetch(self, room: int, crews: Sequence[tuple[str, int]], wait: float) -> tuple[str, list[Any], dict[str, Any]]:
@@ -36,7 +40,7 @@ class Fetcher:
         first = number % len(crews)  # Crews take turns at being served first.
         crews = [*crews[first:], *crews[:first]]
         bells = [f"{self._prefix}bell:{name}" for name in (self._worker, *(crew for crew, _ in crews))]
-        request = {"token": token, "lease": self._lease, "room": min(room, PIECE), "crews": crews}
+        request = {"token": token, "lease": self._lease, "room": min(room, self._most), "crews": crews}
         connection = self._connection
         try:
             if not connection.is_connected:
@@ -45,12 +49,13 @@ class Fetcher:
                 connection.read_response()
             # Redis runs the script the moment the bell rings, with no round trip between them.
             commands = [("BLPOP", *bells, wait), invocation("fetch", self._prefix, request)]
-            connection.send_packed_command([b"".join(connection.pack_commands(commands))], check_health=False)
+            connection.send_packed_command(pack(commands), check_health=False)
             connection.read_response()
             calls, turns = from_json(connection.read_response())
         except BaseException:
             connection.disconnect()
             raise
+        self._most = min(max(2 * len(calls), _FIRST_HELPING), PIECE)
         return token, calls, turns
 
     def close(self) -> None:

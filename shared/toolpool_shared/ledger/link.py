@@ -11,7 +11,7 @@ from redis import exceptions
 
 from toolpool_shared.address import CLUSTER_REFUSAL, Address
 from toolpool_shared.errors import RedisUnavailable, UsageError
-from toolpool_shared.ledger.scripts import Command, script
+from toolpool_shared.ledger.scripts import Command, pack, script
 from toolpool_shared.logs import log
 from toolpool_shared.settings import Settings
 
@@ -103,7 +103,7 @@ class Link:
                 async with asyncio.timeout(allowed):
                     if not connection.is_connected:
                         await connection.connect()
-                    await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+                    await connection.send_packed_command(pack(commands), check_health=False)
                     replies = [await connection.read_response() for _ in commands]
             except BaseException:
                 await connection.disconnect(nowait=True)

@@ -58,7 +58,7 @@ class Plan:
     revision: str
     specs: list[Spec] = field(default_factory=list)
     # Per call: `tool`, and its `route` or the status of its `refusal`.
-    calls: list[dict[str, str]] = field(default_factory=list)
+    calls: list[dict[str, Any]] = field(default_factory=list)
     secrets: dict[str, Any] | None = None
     chord: bytes | None = None
     deadline: float | None = None

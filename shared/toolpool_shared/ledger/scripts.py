@@ -2,14 +2,16 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import hiredis
 from pydantic_core import to_json
 
 _HERE = Path(__file__).parent
-_CALL_RULES = ("base", "records", "queues", "gates", "breakers", "answers", "effects", "attempts", "commit")
+_CALL_RULES = ("base", "records", "queues", "starts", "gates", "breakers", "answers", "effects", "attempts", "commit")
 
 Command = tuple[Any, ...]
 
@@ -32,6 +34,11 @@ def script(name: str) -> Script:
 
 def invocation(name: str, prefix: str, request: dict[str, Any], blobs: list[bytes] | None = None) -> Command:
     return ("EVALSHA", script(name).sha, 0, prefix, to_json(request), *(blobs or ()))
+
+
+def pack(commands: Iterable[Command]) -> list[bytes]:
+    """redis-py would first go over every argument in Python."""
+    return [b"".join(map(hiredis.pack_command, commands))]
 
 
 def add_blob(blobs: list[bytes], blob: bytes) -> int:

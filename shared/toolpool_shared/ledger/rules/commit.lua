@@ -1,5 +1,5 @@
 -- Ends every script that changes calls: does the work that the changes set off, then writes them.
-local INLINE_CALLS, INLINE_BYTES = 100, 262144
+local INLINE_CALLS, INLINE_BYTES = 500, 262144
 
 local function enter_window(call)
   local meta = call.turn.meta
@@ -37,7 +37,8 @@ local function wind_up(turn)
     if budget <= 0 then return arm('f' .. turn.id, now) end
     local call = call_at(turn, meta.cursor)
     local status = too_late(call)
-    if status then abandon(call, status) end
+    local spared = meta.gently and (call.state == 'running' or call.wait == 'key' or call.reconciling)
+    if status and not spared then abandon(call, status) end
     meta.cursor, budget = meta.cursor + 1, budget - 1
   end
 end

@@ -119,19 +119,22 @@ local function line_for(call, gates) return call.turn.meta.tenant .. ',' .. conc
 local function next_ticket() return redis_call('INCR', P .. 'sequence') end
 
 -- Puts a line at a gate, or corrects its place there. A tenant's lines are served oldest call first.
+-- Returns false if the line is empty.
 local function seat_line(line, gate, ticket)
-  local tenant = parse_line(line)
+  local tenant = string.match(line, '^[^,]*')
   local head = redis_call('ZRANGE', P .. 'line:' .. line, 0, 0, 'WITHSCORES')
+  if not head[1] then return false end
   redis_call('ZADD', lines_at(gate, tenant), head[2], line)
   if ticket then
     redis_call('ZADD', tenants_at(gate), 'LT', ticket, tenant)
     redis_call('HSET', LINES, line, gate)
     touch(gate)
   end
+  return true
 end
 
 local function unseat_line(line, gate)
-  local tenant = parse_line(line)
+  local tenant = string.match(line, '^[^,]*')
   redis_call('ZREM', lines_at(gate, tenant), line)
   if redis_call('EXISTS', lines_at(gate, tenant)) == 0 then redis_call('ZREM', tenants_at(gate), tenant) end
   redis_call('HDEL', LINES, line)
@@ -156,11 +159,11 @@ local function join_line(call, line, gate)
   call.state, call.wait, call.line = 'parked', 'limit', line
 end
 
-local function leave_line(call)
+local function leave_line(call, gate)
   local line = call.line
-  local gate = redis_call('HGET', LINES, line)
+  gate = gate or redis_call('HGET', LINES, line)
   redis_call('ZREM', P .. 'line:' .. line, call.id)
-  if redis_call('EXISTS', P .. 'line:' .. line) == 0 then unseat_line(line, gate) else seat_line(line, gate) end
+  if not seat_line(line, gate) then unseat_line(line, gate) end
   count('waiting|' .. limit_of(gate), -1)
   call.line = nil
 end
@@ -188,11 +191,14 @@ local function pump(gate)
     else
       local id = redis_call('ZRANGE', P .. 'line:' .. line, 0, 0)[1]
       local call = load_call(id)
-      leave_line(call or { id = id, line = line })
+      leave_line(call or { id = id, line = line }, gate)
       redis_call('ZADD', tenants_at(gate), 'XX', next_ticket(), tenant)
       if call then
         disarm_call(call)
         hold(call, gates)
+        call.wait = nil
+      end
+      if call and not (call.direct and paused_until(call.tool) <= now and inherit(call)) then
         call.woken = true
         -- If no worker comes for it, the slots go back.
         if call.held then arm_call(call, now + call.lease) end

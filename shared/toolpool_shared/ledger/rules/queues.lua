@@ -5,7 +5,8 @@ local outgoing = {}
 local function message(call, queue, stamp)
   local id, batch = call.id, call.turn.id
   return '{"headers":{"id":"' .. id .. '","lang":"py","task":"toolpool.call","group":"' .. batch
-    .. '","group_index":' .. call.index .. '},"properties":{"delivery_tag":"' .. id .. '/' .. stamp
+    .. '","group_index":' .. call.index .. (call.large and ',"large":true' or '')
+    .. '},"properties":{"delivery_tag":"' .. id .. '/' .. stamp
     .. '","delivery_info":{"exchange":"","routing_key":"' .. queue
     .. '"}},"content-type":"application/json","content-encoding":"utf-8","body":"[[],{},{}]"}'
 end

@@ -1,26 +1,8 @@
 -- Decides whether calls may start: key, approval, breaker, rates and caps, in one step.
 -- uses: calls
 -- request: worker, lease, policies, sizes, names, calls: [{id, token, policy, effect, gates, waits, approval,
---   refusal, body, leave_to}]
+--   refusal, body, leave_to, direct}]
 -- reply: per call {run or reconcile: attempt number, key, waited}, or false: it is parked, answered or not ours
-local function grant(call)
-  local waited = now - call.turn.meta.at
-  if call.reconciling then return { reconcile = call.attempts, key = call.effect.idempotency_key, waited = waited } end
-  return { run = call.attempts, key = call.owner and call.effect.idempotency_key or nil, waited = waited }
-end
-
-local function start(call, op)
-  call.state, call.token, call.since, call.waits = 'running', op.token, nil, nil
-  if call.reconciling then
-    call.reconciles = (call.reconciles or 0) + 1
-    record(call, 'reconciling', request.worker)
-  else
-    call.attempts, call.started = (call.attempts or 0) + 1, now
-    record(call, 'started', request.worker)
-  end
-  return grant(call)
-end
-
 local function ask_person(call, policy)
   call.state = 'awaiting_approval'
   record(call, 'awaiting_approval')
@@ -42,7 +24,7 @@ end
 
 local function wait_at(call, op, gates, gate)
   local line, soonest = line_for(call, gates), nil
-  call.since, call.waits = call.since or now, op.waits
+  call.since, call.waits, call.direct = call.since or now, op.waits, op.direct
   for other, most in pairs(op.waits or {}) do
     local wait = (other == gate or blocked(other)) and least_wait(other, line)
     if wait and now + wait > call.since + most then
@@ -66,7 +48,7 @@ local function admit(call, op, policy)
     call.wait = 'retry'
     return arm_call(call, now + 50)
   end
-  if call.reconciling then return start(call, op) end
+  if call.reconciling then return start(call, op.token) end
   if too_late(call) then return conclude(call, { status = too_late(call) }) end
   if op.refusal then
     if op.detail then store(call.turn, 'x' .. call.index, ARGV[op.detail]) end
@@ -88,7 +70,7 @@ local function admit(call, op, policy)
     if gate then return wait_at(call, op, gates, gate) end
     hold(call, gates)
   end
-  local granted = start(call, op)
+  local granted = start(call, op.token)
   if call.breaker then breaker_starts(call, attempt_of(call)) end
   return granted
 end
@@ -111,8 +93,11 @@ for i, op in ipairs(request.calls) do
     if stray then end_stray(attempts[i], stray, call) end
   end
   if type(granted) == 'table' then
-    kept[#kept + 1] = now + request.lease
-    kept[#kept + 1] = attempts[i]
+    -- The lease that `fetch` gave a moment ago is as good as new.
+    if leased[i] - now < request.lease * 0.98 then
+      kept[#kept + 1] = now + request.lease
+      kept[#kept + 1] = attempts[i]
+    end
   else
     granted, dropped[#dropped + 1] = false, attempts[i]
   end

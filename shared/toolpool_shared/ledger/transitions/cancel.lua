@@ -1,6 +1,6 @@
 -- Cancels a turn, or one of its calls.
 -- uses: calls
--- request: batch, index (optional)
+-- request: batch, index (optional), gently (calls that have started are left to finish)
 -- reply: whether the turn exists
 local turn = load_turn(request.batch)
 if turn and request.index then
@@ -8,5 +8,6 @@ if turn and request.index then
   if call and not call.refusal then abandon(call, 'cancelled') end
 elseif turn and turn.meta.undone > 0 then
   close_turn(turn, 'cancelled')
+  turn.meta.gently, turn.meta.cursor = request.gently, 0
 end
 return commit(turn ~= nil)

@@ -2,13 +2,22 @@
 -- uses: base
 -- request: token, lease, room, crews: [[crew, room]]
 -- reply: [[[route, message, spec]], {batch: [head, secrets]}]
-local room, taken, leases, by_turn = request.room, {}, {}, {}
+local MAX_LARGE = 8 -- calls with large arguments in one reply
+local room, large, taken, leases, by_turn = request.room, 0, {}, {}, {}
 
 local function take(route, most)
   local messages = redis_call('RPOP', P .. 'queue:' .. route, most) or {}
-  local ids, kept = {}, 0
-  for i, message in ipairs(messages) do ids[i] = string.match(message, '^{"headers":{"id":"([%w%-]+)"') or '' end
-  if not ids[1] then return 0, true end
+  local ids, kept, drained = {}, 0, #messages < most
+  for i, message in ipairs(messages) do
+    if string.find(message, '"large":true', 1, true) then large = large + 1 end
+    if large > MAX_LARGE then
+      for back = #messages, i, -1 do redis_call('RPUSH', P .. 'queue:' .. route, messages[back]) end
+      drained = false
+      break
+    end
+    ids[i] = string.match(message, '^{"headers":{"id":"([%w%-]+)"') or ''
+  end
+  if not ids[1] then return 0, drained end
   local sent, seen = redis_call('ZMSCORE', P .. 'sent:' .. route, unpack(ids)), {}
   redis_call('ZREM', P .. 'sent:' .. route, unpack(ids))
   for i, id in ipairs(ids) do
@@ -21,7 +30,7 @@ local function take(route, most)
       leases[#leases + 1] = id .. ' ' .. request.token
     end
   end
-  return kept, #messages < most
+  return kept, drained
 end
 
 for _, wanted in ipairs(request.crews) do

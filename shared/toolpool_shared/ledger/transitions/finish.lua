@@ -1,7 +1,7 @@
 -- Takes workers' reports on attempts: stores results, frees slots, wakes waiters and counts turns down.
 -- uses: calls
--- request: reports: [{id, token, outcome, body, detail, after, pause, traced, number}]
--- reply: true
+-- request: worker, lease, reports: [{id, token, outcome, body, detail, after, pause, traced, number, direct, heir}]
+-- reply: by each `heir` token that was taken up, [call id, grant, spec, head, secrets]
 local MAX_PROGRESS_EVENTS = 1000
 
 local function not_happened(call)
@@ -96,7 +96,11 @@ for _, op in ipairs(request.reports) do
     stopped[#stopped + 1] = attempt
     if current then
       finish(call, op, attempt)
+      if op.heir then append(offers, op.direct, op) end
     else
+      local heir = op.heir and call and call.heir and load_call(call.heir)
+      -- The first reply was lost.
+      if heir and heir.state == 'running' and heir.token == op.heir then hand_over(heir, op.heir, grant(heir)) end
       local stray = load_stray(attempt)
       if stray then end_stray(attempt, stray, call) end
       if call and op.outcome == 'ok' then late_return(call, op) end
@@ -104,4 +108,4 @@ for _, op in ipairs(request.reports) do
   end
 end
 if stopped[1] then redis_call('ZREM', LEASES, unpack(stopped)) end
-return commit(true)
+return commit(heirs)
