@@ -10,7 +10,7 @@ from benchmarks import rig
 from benchmarks.report import figure, over, verdict
 from tests.support.collector import Collector
 
-SECONDS = 2
+SECONDS = 1.5
 
 
 def run(options):

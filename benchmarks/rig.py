@@ -13,7 +13,9 @@ TOOLS = "benchmarks.tools"
 @contextmanager
 def cluster():
     port = free_port()
-    with tempfile.TemporaryDirectory() as folder, closing(Cluster(folder, Redis("--port", str(port)))) as started:
+    # A rewrite of the file would take a core from whichever system happened to be running.
+    options = "--port", str(port), "--auto-aof-rewrite-percentage", "0"
+    with tempfile.TemporaryDirectory() as folder, closing(Cluster(folder, Redis(*options))) as started:
         started.url = f"redis://127.0.0.1:{port}/0"
         yield started
 

@@ -15,6 +15,7 @@ from toolpool import operations
 from toolpool.engine import Receipt
 from toolpool.session import Session
 from toolpool_shared.errors import NotFound, UsageError, WaitTimeout
+from toolpool_shared.ledger.records import index_of
 from toolpool_shared.results import Result
 
 _PROBE_SECONDS = 10
@@ -31,7 +32,7 @@ class LedgerBackend(BaseBackend):  # type: ignore[misc]
     def wait_for(self, task_id: str, timeout: float | None = None, **options: Any) -> dict[str, Any]:
         result: Result
         if self._receipt.refused is not None:
-            result = self._receipt.refused[int(task_id.partition("-")[2])]
+            result = self._receipt.refused[index_of(task_id)]
         else:
             try:
                 result = self.session.call(lambda engine: engine.result(task_id, None, timeout, final=False))

@@ -23,7 +23,7 @@ from toolpool_shared.contract import Contract
 from toolpool_shared.errors import NotFound, RedisUnavailable, UsageError, WaitTimeout
 from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.reader import Reader
-from toolpool_shared.ledger.records import Head, Plan
+from toolpool_shared.ledger.records import Head, Plan, trace_id_of
 from toolpool_shared.logs import log
 from toolpool_shared.results import Event, Result, Status
 from toolpool_shared.settings import Settings
@@ -94,13 +94,12 @@ class Engine:
             try:
                 if not ear.answers:
                     await self._until_answered(id, ear)
-                if not ear.answers:
-                    return await self._read_results(id)
+                answers = ear.answers or await self.reader.answers(id)
             except NotFound:
                 raise RedisUnavailable(
-                    "Redis has lost the turn: it restarted without persistence, or evicts keys."
+                    "Redis has lost the turn: it restarted without persistence, or evicts keys. Run `toolpool doctor`."
                 ) from None
-            return _results(plan, ear.answers)
+            return _results(plan, answers)
 
     async def submit(self, request: Request) -> Receipt:
         id = request.id
@@ -200,10 +199,6 @@ class Engine:
         while not ear.answers and (await self._watch(id, "answers"))["open"]:
             await ear.wait()
 
-    async def _read_results(self, id: str) -> Results:
-        turn, _ = await self.reader.find(id, "batch")
-        return Results(turn.head["format"], *await self.reader.results(turn))
-
     async def wait(self, id: str, timeout: float | None) -> Results:
         with _naming(id), self._inbox.listening(id) as ear:
             async with _within(_one_look(timeout), f"Batch {id}"):
@@ -212,7 +207,8 @@ class Engine:
                 async with _within(timeout, f"Batch {id}"):
                     await ear.wait()
                     await self._until_answered(id, ear)
-            return await self._read_results(id)
+            turn, _ = await self.reader.find(id, "batch")
+            return Results(turn.head["format"], *await self.reader.results(turn))
 
     async def events(self, id: str, after: int) -> list[Event]:
         """Waits for the next events. Empty when the turn is answered and there are no more."""
@@ -251,7 +247,7 @@ class Engine:
 
 
 def _results(plan: Plan, answers: list[Any]) -> Results:
-    trace_id = plan.head["trace"][3:35]
+    trace_id = trace_id_of(plan.head)
     pairs = enumerate(zip(plan.specs, answers, strict=True))
     results = [build_result(f"{plan.id}-{index}", spec, stored, trace_id) for index, (spec, stored) in pairs]
     return Results(plan.head["format"], plan.specs, results)

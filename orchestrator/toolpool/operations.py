@@ -46,7 +46,7 @@ async def resolve(engine: Engine, id: str, tenant: str | None, by: str, happened
     if not isinstance(happened, bool):
         raise UsageError(f"happened= is True or False, not {happened!r}.")
     if value is not None and not happened:
-        raise UsageError("An effect that did not happen has no value.")
+        raise UsageError("An effect that did not happen has no value. Leave value out.")
     body = to_json({"text": "It was done."}) if value is None else encode(value)
     turn, index = await engine.reader.find(id, "call", tenant)
     # A duplicate that was told `outcome_unknown` stands for the call that really ran.
@@ -89,10 +89,10 @@ async def roll_out(engine: Engine, tool: str, weights: dict[str, float]) -> None
     """With no weights, the oldest version that has workers serves again."""
     versions = (await engine.catalogue()).versions.get(tool)
     if not versions:
-        raise UsageError(f"No worker serves a tool named {tool!r}.")
+        raise UsageError(f"No worker serves a tool named {tool!r}. `toolpool tools` lists them.")
     for version, weight in weights.items():
         if not 0 <= weight < math.inf:
-            raise UsageError(f"A share cannot be {weight}.")
+            raise UsageError(f"A share cannot be {weight}. Give a number of 0 or more.")
         if weight and not (version in versions and versions[version].live):
             live = ", ".join(name for name, entry in versions.items() if entry.live) or "none"
             raise UsageError(f"No worker serves version {version!r} of {tool}. Start one first. Served now: {live}.")

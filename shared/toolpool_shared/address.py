@@ -1,4 +1,4 @@
-"""Turns a Redis URL into redis-py connection pools: plain, TLS, unix socket or Sentinel."""
+"""Addresses: where to listen, and a Redis URL as connection pools (plain, TLS, unix socket or Sentinel)."""
 
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -10,6 +10,14 @@ from toolpool_shared.errors import UsageError
 from toolpool_shared.settings import Settings
 
 _FORMS = "redis://host:6379/0, rediss://..., unix:///path or sentinel://host:26379,host:26379/master/0"
+
+
+def parse_listen_address(text: str) -> tuple[str, int]:
+    """The value of `--http`. A bare port means loopback."""
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
+        raise UsageError(f"--http takes PORT or HOST:PORT, as in 127.0.0.1:8000, not {text!r}.")
+    return "127.0.0.1" if host.lower() in ("", "localhost") else host.strip("[]"), int(port)
 
 
 class Address:

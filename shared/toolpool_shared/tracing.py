@@ -18,7 +18,7 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode,
 from pydantic_core import to_json
 
 from toolpool_shared import __version__
-from toolpool_shared.ledger.records import Plan, Spec
+from toolpool_shared.ledger.records import Plan, Spec, index_of
 
 _MAX_CONTENT = 16_000
 _NOTABLE_WAIT_MS = 100
@@ -49,7 +49,7 @@ def new_traceparent() -> str:
 
 def span_id_of(parent: str, call_id: str | None) -> int:
     """The id of a call's span, or with None that of the turn's."""
-    number = int(call_id.rpartition("-")[2]) + 1 if call_id else 0
+    number = index_of(call_id) + 1 if call_id else 0
     return (int(parent[36:52], 16) + number * 0x9E3779B97F4A7C15) % 2**64
 
 
@@ -67,12 +67,16 @@ def stand_in(parent: str, call_id: str) -> Span:
     return NonRecordingSpan(_span_context(parent, call_id))
 
 
+def _model_id(call_id: str, spec: Spec) -> str:
+    return call_id if spec["id"] is None else str(spec["id"])
+
+
 def call_attributes(call_id: str, spec: Spec) -> dict[str, Any]:
     return {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": spec["tool"],
         "gen_ai.tool.type": "function",
-        "gen_ai.tool.call.id": call_id if spec["id"] is None else str(spec["id"]),
+        "gen_ai.tool.call.id": _model_id(call_id, spec),
         "toolpool.call.id": call_id,
     }
 
@@ -95,15 +99,18 @@ class _LazySpan(NonRecordingSpan):
     """A running call's span. It becomes one of the SDK's only if something is written to it."""
 
     def __init__(self, tracing: "Tracing", call_id: str, parent: str, spec: Spec, began: int) -> None:
-        self._tracing, self.call_id, self.parent, self.spec, self.began = tracing, call_id, parent, spec, began
+        self._tracing, self.call_id, self.traceparent, self.spec, self.began = tracing, call_id, parent, spec, began
 
     @cached_property
     def real(self) -> Span:
-        return self._tracing.start_call(self.call_id, self.parent, self.spec, self.began)
+        return self._tracing.start_call(self.call_id, self.traceparent, self.spec, self.began)
 
     @cached_property
     def _context(self) -> SpanContext:  # type: ignore[override]
-        return _span_context(self.parent, self.call_id)
+        return _span_context(self.traceparent, self.call_id)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
 
     def is_recording(self) -> bool:
         return True
@@ -196,7 +203,7 @@ class Tracing:
         ok, queued = verdict["status"] == "ok", history[0][0] / 1000
         eventful = len(history) > 2 or history[0][0] >= _NOTABLE_WAIT_MS
         if self.shortcut and type(span) is _LazySpan and ok and not eventful and "real" not in vars(span):
-            model_id = call_id if span.spec["id"] is None else str(span.spec["id"])
+            model_id = _model_id(call_id, span.spec)
             return self.shortcut(parent, call_id, span.spec["tool"], model_id, span.began, time.time_ns(), queued)
         span.set_attributes(outcome_attributes(verdict, queued))
         if not ok:

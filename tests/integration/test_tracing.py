@@ -44,7 +44,7 @@ def pay(card: str, ctx: Context):
 @tool
 async def plain(touch: bool):
     if touch:
-        trace.get_current_span().set_attribute("mine", 1)
+        trace.get_current_span().set_attribute("mine", int(bool(trace.get_current_span().parent.span_id)))
 
 @tool(retries=0)
 def poison():

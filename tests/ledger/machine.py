@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from tests.ledger.fairness import Fairness
 from tests.ledger.leftovers import assert_each_call_was_answered_once, assert_nothing_is_left
 from tests.ledger.model import Model
-from tests.ledger.rig import CALM, PREFIX
+from tests.ledger.rig import CALM, PREFIX, Attempt
 from tests.ledger.tools import APPROVAL_TIMEOUT, KEY_TTL, LEASE, TOOLS
 
 ANY = st.integers(0, 11)
@@ -213,7 +213,13 @@ class Machine(RuleBasedStateMachine):
         self.renewed[run.attempt] = self.rig.now
         assert bool(standing) == run.leased
         expected = self.model.reported(run, outcome, standing == 1, **fields)
-        self.rig.report([run.attempt], outcome, **fields)
+        offers = outcome == "ok" and run.call.tool.inherits and not run.reconciling and which % 3 < 2
+        offer = {"heir": f"worker.h{len(self.reports)}", "contract": run.call.tool.name} if offers else {}
+        for token, (call_id, grant, *_) in self.rig.report([run.attempt], outcome, **fields, **offer).items():
+            heir = Attempt(self.rig.calls[call_id], token)
+            assert heir.call.tool is run.call.tool
+            self.model.leases_before, self.renewed[heir] = self.rig.leases(), self.rig.now
+            self.model.admitted(heir, grant)
         self.reports.append((run, outcome, fields))
         self.look()
         facts = self.model.facts[run.call]

@@ -111,11 +111,11 @@ class Rig:
         self._numbers = itertools.count(1)
         self.redis.set("clock", self.now)
         manifest = {
-            "contracts": [],
+            "contracts": list(TOOLS),
             "crews": {"crew": [tool.route for tool in TOOLS.values()]},
             "sizes": {limit: [size] for limit, size in SIZES.items()},
         }
-        self._beat([json.dumps(manifest).encode()])
+        self._beat([json.dumps(manifest).encode(), *[b"{}"] * len(TOOLS)])
         self.sweep()
 
     def close(self):
@@ -191,6 +191,7 @@ class Rig:
             ask = {"id": call.id, "token": attempt.token, "policy": number}
             waits = tool.max_wait and dict.fromkeys(call.gates, tool.max_wait)
             extras = {"effect": call.effect, "approval": tool.approval, "gates": call.gates, "waits": waits}
+            extras["contract"] = tool.inherits and tool.name
             extras = {"refusal": "denied", "body": 3} if refuse else extras
             asks.append(ask | {name: value for name, value in extras.items() if value})
         request = {
@@ -215,14 +216,14 @@ class Rig:
             for position, attempt in enumerate(attempts, 3)
         ]
         bodies = [json.dumps({"value": value or attempt.lease}).encode() for attempt in attempts]
-        self.run(self.ledger.finish(reports, bodies))
+        return self.run(self.ledger.finish(reports, bodies, "worker"))
 
     def renew(self, attempts):
         return self.run(self.ledger.renew([attempt.lease for attempt in attempts]))
 
-    def cancel(self, target):
+    def cancel(self, target, gently=False):
         where = (target.id,) if isinstance(target, Turn) else (target.turn.id, target.index)
-        self.run(self.ledger.cancel(*where))
+        self.run(self.ledger.cancel(*where, gently=gently))
 
     def decide(self, call, approve):
         return self.run(self.ledger.decide(call.id, by="ann", approve=approve, reason=None)).get("error")

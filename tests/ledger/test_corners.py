@@ -216,3 +216,24 @@ def test_a_breaker_lets_one_probe_through_and_another_if_its_worker_dies(rig):
     rig.report(start_after(rig, 1000), "ok")
     rig.submit(["fragile"] * 3)
     assert len(rig.start()) == 3
+
+
+def test_a_gentle_cancel_spares_a_started_effect_until_its_deadline(rig):
+    turn = rig.submit(["charge", "read"], deadline=1000, width=1)
+    running = rig.start()
+    rig.cancel(turn, gently=True)
+    assert rig.statuses(turn) == [None, "cancelled"]
+    rig.advance(1000, running)
+    rig.sweep()
+    assert (rig.statuses(turn)[0], rig.renew(running)) == ("outcome_unknown", [1])
+    rig.report(running, "ok")
+    assert rig.statuses(turn)[0] == "ok"
+
+
+def test_an_heir_that_was_cancelled_before_its_worker_heard_of_it_gives_its_slot_back(rig):
+    turn = rig.submit(["serial"] * 3)
+    first, offer = rig.start(), {"heir": "worker.h1", "contract": "serial"}
+    assert rig.report(first, "ok", **offer)["worker.h1"][0] == turn.calls[1].id
+    rig.cancel(turn.calls[1])
+    assert rig.report(first, "ok", **offer) == {}
+    assert [attempt.call for attempt in rig.start()] == [turn.calls[2]]

@@ -26,6 +26,10 @@ class Tool:
     def route(self):
         return f"tools:{self.name}:1"
 
+    @property
+    def inherits(self):
+        return not self.breaker and bool({DATABASE, PER_VALUE} & set(self.limits))
+
     def gates(self, value):
         return sorted(f"{limit}{value}" if limit == PER_VALUE else limit for limit in self.limits)
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from toolpool_shared.identity import gate_key, identify_effect, scope_of
-from toolpool_shared.ledger.records import milliseconds
+from toolpool_shared.ledger.records import batch_of, index_of, milliseconds
 from toolpool_shared.ledger.scripts import add_blob
 from toolpool_shared.results import Status
 from toolpool_workers.attempt import Attempt
@@ -51,8 +51,8 @@ def _ask(attempt: Attempt, call: dict[str, Any], blobs: list[bytes]) -> dict[str
             tool._checker,
             spec["arguments"],
             head,
-            scope_of(head, attempt.id.partition("-")[0], tool.name, spec["id"]),
-            int(attempt.id.partition("-")[2]) if policy.repeatable else 0,
+            scope_of(head, batch_of(attempt.id), tool.name, spec["id"]),
+            index_of(attempt.id) if policy.repeatable else 0,
         )
     # Without the function that would decide, the safe answer is to ask.
     if attempt.needs_approval or policy.approval == "always" or (policy.approval == "sometimes" and not tool._approval):
@@ -60,8 +60,8 @@ def _ask(attempt: Attempt, call: dict[str, Any], blobs: list[bytes]) -> dict[str
     if policy.limits:
         gates = [(gate_key(rule, tool._checker, spec["arguments"], head), rule.max_wait) for rule in policy.limits]
         call["gates"] = sorted({gate for gate, _ in gates})
-        if served.direct:
-            call["direct"] = tool._contract.hash
+        if served.inherits:
+            call["contract"] = tool._contract.hash
         waits = sorted(((gate, wait) for gate, wait in gates if wait is not None), reverse=True)
         if waits:
             call["waits"] = {gate: milliseconds(wait) for gate, wait in waits}

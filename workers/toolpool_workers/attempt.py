@@ -13,7 +13,7 @@ from opentelemetry import context, trace
 
 from toolpool_shared.context import Context
 from toolpool_shared.errors import InvalidArguments
-from toolpool_shared.ledger.records import Head, Spec
+from toolpool_shared.ledger.records import Head, Spec, batch_of, trace_id_of
 from toolpool_shared.logs import call_fields
 from toolpool_shared.results import Status
 from toolpool_workers import outcomes
@@ -27,6 +27,11 @@ clock: Callable[[], float] = (
 )
 
 UNSTARTED = Outcome("unstarted")
+
+
+def is_awaitable(value: Any) -> bool:
+    """A plain decorator can hide that a function is async."""
+    return hasattr(type(value), "__await__")
 
 
 def leave_if_forked(pid: int, error: BaseException | None = None) -> None:
@@ -91,8 +96,8 @@ class Attempt:
     def log_fields(self) -> dict[str, Any]:
         fields = {
             "call_id": self.id,
-            "batch_id": self.id.partition("-")[0],
-            "trace_id": self.head["trace"][3:35],
+            "batch_id": batch_of(self.id),
+            "trace_id": trace_id_of(self.head),
             "tool": self.spec["tool"],
         }
         if "turn" in self.head:

@@ -1,8 +1,8 @@
 """A child process that runs `process=True` tools, one call at a time, for the worker that started it."""
 
+import asyncio
 import contextvars
 import ctypes
-import inspect
 import os
 import signal
 import socket
@@ -25,7 +25,7 @@ from toolpool_shared.loop_thread import LoopThread
 from toolpool_shared.settings import load_settings
 from toolpool_shared.values import clean_text
 from toolpool_workers import outcomes
-from toolpool_workers.attempt import UNSTARTED, clock, leave_if_forked
+from toolpool_workers.attempt import UNSTARTED, clock, is_awaitable, leave_if_forked
 from toolpool_workers.lifespans import Lifespans
 
 # A frame is these two sizes, a JSON message, and a body that is passed on unread.
@@ -101,7 +101,7 @@ class _Child:
                 return UNSTARTED
             self._send({"began": True}, job)
             value = invoke()
-            value = self._loop.run(value) if inspect.iscoroutine(value) else value
+            value = self._loop.run(asyncio.wait_for(value, None)) if is_awaitable(value) else value
             leave_if_forked(self._pid)
             return outcomes.returned(tool, value, ctx, job["effect"])
         except BaseException as error:

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import itertools
 import time
-from collections.abc import Coroutine
 from functools import partial
 from typing import Any, Literal
 
@@ -17,7 +16,7 @@ from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.reader import Reader
 from toolpool_shared.ledger.records import Head, Spec
 from toolpool_shared.logs import log
-from toolpool_shared.loop_thread import LoopThread
+from toolpool_shared.loop_thread import LoopThread, start_task
 from toolpool_shared.results import Status
 from toolpool_shared.tracing import stand_in
 from toolpool_workers.admission import admission_request
@@ -98,15 +97,10 @@ class Dispatcher:
         self.attempts[attempt.lease] = attempt
         served, contracts = attempt.served, attempt.spec["contracts"]
         if served.screened or len(contracts) > 1 or contracts[0] != served.tool._contract.hash:
-            self._spawn(self._screen(attempt))
+            start_task(self._tasks, self._screen(attempt))
         else:
             self._check_roles(attempt)
             self._admissions.add(attempt)
-
-    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(coroutine)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     def _check_roles(self, attempt: Attempt) -> None:
         policy = attempt.served.policy
@@ -152,8 +146,8 @@ class Dispatcher:
 
     def _start(self, attempt: Attempt, grant: dict[str, Any], asked: float, tracing_on: bool) -> None:
         served, ctx, tracing = attempt.served, attempt.ctx, self._ledger.tracing
-        # A little early, since a lease that is nearly new is not extended on admission.
-        attempt.renewed, attempt.start_by = asked, asked + self._ledger.settings.lease_seconds * 0.95
+        # Well within the lease, so that there is time to renew it before the keeper would stop the attempt.
+        attempt.renewed, attempt.start_by = asked, asked + self._ledger.settings.lease_seconds * 0.7
         attempt.granted, attempt.waited = clock(), grant["waited"] / 1000
         ctx.attempt, ctx.idempotency_key = grant.get("run") or grant["reconcile"], grant.get("key")
         if tracing_on and attempt.head.get("traced"):
@@ -209,7 +203,7 @@ class Dispatcher:
         attempt.ended = True
         if attempt.timer:
             attempt.timer.cancel()
-        if outcome.kind == "ok" and attempt.served.direct and self._may_inherit(attempt):
+        if outcome.kind == "ok" and attempt.served.inherits and self._may_inherit(attempt):
             attempt.heir = f"{attempt.token.partition('.')[0]}.h{next(self._heirs)}"  # Its room is kept for the heir.
         else:
             self._intake.free(attempt.served.lane)
@@ -231,7 +225,7 @@ class Dispatcher:
             call_id, grant, *stored = inherited
             heir = self._prepare(attempt.served, call_id, str(attempt.heir), *map(from_json, stored))
             heir.fetched, self.attempts[heir.lease] = attempt.fetched, heir
-            if heir.refusal:
+            if heir.refusal or self._intake.closed:
                 self._end(heir, UNSTARTED)
             else:
                 self._start(heir, grant, asked, self._ledger.tracing.enabled)

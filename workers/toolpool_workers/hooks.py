@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from toolpool_shared.loop_thread import LoopThread
-from toolpool_workers.attempt import Attempt
+from toolpool_workers.attempt import Attempt, is_awaitable
 from toolpool_workers.intake import Intake
 from toolpool_workers.lanes.threads import ThreadLane
 from toolpool_workers.screening import HookFailed
@@ -42,7 +42,7 @@ class HookRunner:
         async with asyncio.timeout(attempt.served.policy.timeout):
             if not inspect.iscoroutinefunction(hook):
                 value = await self._run_on_thread(attempt, call)
-                if not inspect.isawaitable(value):
+                if not is_awaitable(value):
                     return value
                 call = partial(lambda: value)
             return await asyncio.wrap_future(attempt.variables().run(self._tools_loop.spawn, _on_loop(call)))

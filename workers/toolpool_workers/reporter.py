@@ -12,6 +12,7 @@ from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.records import milliseconds
 from toolpool_shared.ledger.scripts import add_blob
 from toolpool_shared.logs import log
+from toolpool_shared.loop_thread import start_task
 from toolpool_workers.attempt import Attempt, clock
 from toolpool_workers.outcomes import Outcome, scrub
 
@@ -37,9 +38,7 @@ class Reporter:
         item = attempt, outcome, attempt.progress_count
         if attempt.heir and self._batcher.idle and len(self._express) < _MAX_EXPRESS:
             # Its slot stands idle until the reply comes, so it waits for no other report.
-            task = asyncio.create_task(self._send([item]))
-            self._express.add(task)
-            task.add_done_callback(self._express.discard)
+            start_task(self._express, self._send([item]))
         else:
             self._batcher.add(item, len(outcome.body or b""))
 
@@ -71,7 +70,7 @@ class Reporter:
         if outcome.body:
             report["body"] = add_blob(blobs, outcome.body)
         if attempt.heir and outcome.kind == "ok":
-            report["heir"], report["direct"] = attempt.heir, attempt.served.tool._contract.hash
+            report["heir"], report["contract"] = attempt.heir, attempt.served.tool._contract.hash
         if outcome.kind != "ok" or outcome.detail:
             report["number"], report["pause"] = number, outcome.pause
             if outcome.detail:

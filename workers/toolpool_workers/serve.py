@@ -19,8 +19,6 @@ from toolpool_shared.logs import configure_logging, printable
 from toolpool_shared.settings import Settings, load_settings
 from toolpool_workers.monitoring.monitor import Monitor
 
-_ORPHAN_DRAIN_SECONDS = 3
-
 
 @dataclass
 class Assignment:
@@ -74,7 +72,6 @@ def _watch_parent(descriptor: int, monitor: Monitor, stop: _Stop) -> None:
                 stream.flush()
     finally:
         stop.ask()
-        threading.Timer(_ORPHAN_DRAIN_SECONDS, stop.hurry.set).start()
 
 
 def serve(assignment: Assignment, settings: Settings, parent: int | None = None) -> None:

@@ -36,7 +36,7 @@ class Served:
         self.rated = any(rule.kind == "rate" for rule in policy.limits)
         self.capped = any(rule.kind == "cap" for rule in policy.limits)
         # Whether a parked call can be started by the report that frees its slot, with nothing to check again.
-        self.direct = self.capped and not (self.screened or policy.breaker) and policy is tool._contract.policy
+        self.inherits = self.capped and not (self.screened or policy.breaker) and policy is tool._contract.policy
         self.names = {limit_key(rule): rule.name for rule in policy.limits}
         self.sizes: dict[str, list[tuple[int, int]]] = {}
         # Other contracts' sizes are the catalogue's to know: they stop counting when their last worker has gone.

@@ -1,6 +1,7 @@
 """What commands share: reaching a cluster, and printing."""
 
 import functools
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,6 +28,13 @@ tenant_option = click.option("--tenant", help="Only this tenant's calls.")
 
 def comma_separated(ctx: click.Context, parameter: click.Parameter, values: Sequence[str]) -> list[str]:
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+def require_one_source(tools: str | None, data_dir: str | None, url: str | None) -> None:
+    if tools and url:
+        raise UsageError("--tools runs on a Redis of its own. Give either --tools or --url.")
+    if not tools and (data_dir or not (url or os.environ.get("TOOLPOOL_URL"))):
+        raise UsageError("Say where the tools are: --tools MODULE to run them here, or --url for a cluster.")
 
 
 def quiet_settings(url: str | None, level: str = "warning") -> Settings:

@@ -90,7 +90,7 @@ def rollout(session: Session, tool: str, shares: tuple[str, ...], clear: bool) -
         session.call(lambda engine: operations.roll_out(engine, tool, weights))
     catalogue = session.call(lambda engine: engine.catalogue())
     if tool not in catalogue.versions:
-        raise UsageError(f"No worker serves a tool named {tool!r}.")
+        raise UsageError(f"No worker serves a tool named {tool!r}. `toolpool tools` lists them.")
     split = catalogue.splits.get(tool)
     described = (
         ", ".join(f"{version}={share / sum(split.values()):.0%}" for version, share in split.items()) if split else ""

@@ -1,7 +1,6 @@
 """`toolpool mcp`. The SDK is an optional extra, so it is imported only when the command runs."""
 
 import ipaddress
-import os
 import socket
 import sys
 from collections.abc import Iterator
@@ -10,9 +9,10 @@ from typing import Any
 
 import click
 
-from toolpool.cli.common import comma_separated, quiet_settings, url_option
+from toolpool.cli.common import comma_separated, quiet_settings, require_one_source, url_option
 from toolpool.local import LocalCluster
 from toolpool.pool import AsyncPool
+from toolpool_shared.address import parse_listen_address
 from toolpool_shared.context import Caller
 from toolpool_shared.errors import UsageError
 from toolpool_shared.export import flush_telemetry, start_trace_export
@@ -51,10 +51,7 @@ def mcp(
     if auth and caller != Caller():
         raise UsageError("--auth decides who is calling. Leave out --tenant, --user and --roles.")
     address = None if http is None else listening_address(http, authenticated=bool(auth))
-    if tools and url:
-        raise UsageError("--tools runs on a Redis of its own. Give either --tools or --url.")
-    if not tools and (data_dir or not (url or os.environ.get("TOOLPOOL_URL"))):
-        raise UsageError("Say where the tools are: --tools MODULE to run them here, or --url for a cluster.")
+    require_one_source(tools, data_dir, url)
     with redirect_stdout(sys.stderr):
         identify = import_function(auth) if auth else None
     with ExitStack() as stack:
@@ -71,10 +68,7 @@ def mcp(
 
 
 def listening_address(text: str, *, authenticated: bool) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
-        raise UsageError(f"--http takes HOST:PORT or a port, as in 127.0.0.1:8000, not {text!r}.")
-    host = "127.0.0.1" if host.lower() in ("", "localhost") else host.removeprefix("[").removesuffix("]")
+    host, port = parse_listen_address(text)
     try:
         loopback = ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -84,7 +78,7 @@ def listening_address(text: str, *, authenticated: bool) -> tuple[str, int]:
             f"{host} is not a loopback address, so anyone who can reach it could run your tools. "
             f"Add --auth MODULE:FN, or use --http 127.0.0.1:{port}."
         )
-    return host, int(port)
+    return host, port
 
 
 def _listen(host: str, port: int) -> socket.socket:

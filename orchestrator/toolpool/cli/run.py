@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from toolpool.cli.common import comma_separated, connected, print_json, quiet_settings, url_option
+from toolpool.cli.common import comma_separated, connected, print_json, quiet_settings, require_one_source, url_option
 from toolpool.engine import Engine
 from toolpool.formats import FORMATS, read_calls
 from toolpool.local import LocalCluster
@@ -54,10 +54,7 @@ _Pending = tuple[int, int, Future[Results] | str]
 @url_option
 def run(file: BinaryIO, tools: str | None, data_dir: str | None, url: str | None, **options: Any) -> None:
     """Run the turns in a JSON or JSON Lines file (- is stdin), and print one JSON line for each."""
-    if tools and url:
-        raise UsageError("--tools runs on a Redis of its own. Give either --tools or --url.")
-    if not tools and (data_dir or not (url or os.environ.get("TOOLPOOL_URL"))):
-        raise UsageError("Say where the tools are: --tools MODULE to run them here, or --url for a cluster.")
+    require_one_source(tools, data_dir, url)
     if options["turn"] == "":
         raise UsageError("--turn cannot be empty.")
     job = _Job(file, **options)
@@ -67,6 +64,8 @@ def run(file: BinaryIO, tools: str | None, data_dir: str | None, url: str | None
     except KeyboardInterrupt:
         click.echo(f"\nInterrupted after {job.printed} turns. {job.how_to_resume()}", err=True)
         _exit(130)
+    except BrokenPipeError:
+        _exit(1)
     except RedisUnavailable as error:
         click.echo(f"toolpool: {error}{f' {job.how_to_resume()}' if job.printed else ''}", err=True)
         _exit(2)

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from toolpool_shared.ledger.link import Link
-from toolpool_shared.ledger.records import FORMAT_VERSION, Plan, digest, milliseconds
-from toolpool_shared.ledger.scripts import add_blob, invocation
+from toolpool_shared.ledger.records import FORMAT_VERSION, Plan, batch_of, digest, milliseconds, trace_id_of
+from toolpool_shared.ledger.scripts import FIRST_BLOB, add_blob, invocation
 from toolpool_shared.logs import log
 from toolpool_shared.settings import Settings
 from toolpool_shared.tracing import Tracing
@@ -58,7 +58,7 @@ class Ledger:
         if due is not None:
             self.on_due(due / 1000)
         for event, call_id, tool, trace_id in notices:
-            log.warning(event, call_id=call_id, batch_id=call_id.partition("-")[0], tool=tool, trace_id=trace_id)
+            log.warning(event, call_id=call_id, batch_id=batch_of(call_id), tool=tool, trace_id=trace_id)
         if ended:
             self.tracing.record_ended(ended)
         return reply, not replicas or replies[1] >= replicas
@@ -91,7 +91,7 @@ class Ledger:
             "size": len(plan.calls),
             "tenant": digest(plan.head.get("tenant"), length=16),
             "keep": milliseconds(self.settings.retention_seconds),
-            "trace_id": plan.head["trace"][3:35],
+            "trace_id": trace_id_of(plan.head),
             "trace": plan.head["trace"] if plan.head.get("traced") else None,
             "rootless": plan.rootless or None,
             "deadline": None if plan.deadline is None else milliseconds(plan.deadline),
@@ -111,7 +111,7 @@ class Ledger:
             "head": add_blob(blobs, to_json(plan.head)),
             "secrets": add_blob(blobs, to_json(plan.secrets)) if plan.secrets else None,
             "chord": add_blob(blobs, plan.chord) if plan.chord else None,
-            "specs": len(blobs) + 3,
+            "specs": len(blobs) + FIRST_BLOB,
         }
         blobs += specs
         return present(described)
@@ -121,7 +121,7 @@ class Ledger:
         replicas = self.settings.wait_replicas if effects else 0
         return await self._change_and_copy("admit", {**request, "lease": self.lease}, blobs, replicas)
 
-    async def finish(self, reports: list[dict[str, Any]], blobs: list[bytes], worker: str = "") -> dict[str, Any]:
+    async def finish(self, reports: list[dict[str, Any]], blobs: list[bytes], worker: str) -> dict[str, Any]:
         return dict(await self._change("finish", {"reports": reports, "worker": worker, "lease": self.lease}, blobs))
 
     async def renew(self, attempts: Sequence[str]) -> list[int]:
@@ -143,7 +143,7 @@ class Ledger:
         return dict(await self._change("decide", present(request)))
 
     async def resolve(self, call_id: str, *, by: str, happened: bool, body: bytes) -> dict[str, Any]:
-        request = {"id": call_id, "token": token_hex(8), "by": by, "happened": happened, "body": 3}
+        request = {"id": call_id, "token": token_hex(8), "by": by, "happened": happened, "body": FIRST_BLOB}
         return dict(await self._change("resolve", request, [body]))
 
     async def watch(self, inbox: str, turns: Sequence[tuple[str, str]]) -> list[Any]:

@@ -80,7 +80,9 @@ class Link:
         if isinstance(error, exceptions.AuthenticationError) and not self._checked:
             raise RedisUnavailable(f"Redis at {self.address} refused the password. Check the URL.") from None
         if not may_pass(error):
-            raise RedisUnavailable(f"Redis at {self.address} refused a command: {cause}") from None
+            raise RedisUnavailable(
+                f"Redis at {self.address} refused a command: {cause}. Check the user's ACL."
+            ) from None
         if time.monotonic() - began >= (self.patience if self._checked else self.first_patience):
             raise RedisUnavailable(
                 f"Cannot reach Redis at {self.address} ({cause}). Check that it is running and that the URL is right."

@@ -11,7 +11,7 @@ from toolpool_shared.answers import build_result
 from toolpool_shared.contract import Contract
 from toolpool_shared.errors import NotFound, UsageError
 from toolpool_shared.ledger.client import PIECE, Ledger
-from toolpool_shared.ledger.records import FORMAT_VERSION, Head, Spec, split_id
+from toolpool_shared.ledger.records import FORMAT_VERSION, Head, Spec, batch_of, split_id, trace_id_of
 from toolpool_shared.results import Call, CallState, Event, Result, Step
 
 
@@ -26,7 +26,7 @@ class Turn:
         return int(self.meta["size"])
 
     def result(self, index: int, spec: Spec, stored: Any, *, whole: bool = False) -> Result:
-        return build_result(f"{self.id}-{index}", spec, stored, self.head["trace"][3:35], whole=whole)
+        return build_result(f"{self.id}-{index}", spec, stored, trace_id_of(self.head), whole=whole)
 
 
 def _parse(stored: bytes | None) -> Any:
@@ -79,6 +79,11 @@ class Reader:
         """The answers that a finished turn was given."""
         rows = await self.fields(turn, "sr", range(turn.size))
         return [spec for spec, _ in rows], [turn.result(i, spec, stored) for i, (spec, stored) in enumerate(rows)]
+
+    async def answers(self, batch_id: str) -> list[Any]:
+        """A finished turn's answers as stored, for a pool that still has its specs."""
+        turn, _ = await self.find(batch_id, "batch")
+        return [stored for (stored,) in await self.fields(turn, "r", range(turn.size))]
 
     async def latest(self, turn: Turn, index: int, *, whole: bool = False) -> Result | None:
         ((spec, first, later),) = await self.fields(turn, "srl", [index])
@@ -192,7 +197,7 @@ class Reader:
                 [("ZRANGEBYLEX", self._prefix + index, lowest, "+", "LIMIT", 0, PIECE) for index in indexes]
             )
             members = sorted(member.decode() for page in pages for member in page)[:PIECE]
-            batch_ids = list(dict.fromkeys(member.partition("-")[0] for member in members))
+            batch_ids = list(dict.fromkeys(batch_of(member) for member in members))
             if not batch_ids:
                 return
             for turn in await self._turns(batch_ids):

@@ -71,11 +71,11 @@ class Plan:
 
 def digest(*parts: str | bytes | None, length: int = 32) -> str:
     """Users' text enters key names only as this hash. No two lists of parts encode alike."""
-    hasher = hashlib.sha256()
+    encoded = b""
     for part in parts:
-        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
-        hasher.update(b"-" if data is None else b"%d:%b" % (len(data), data))
-    return hasher.hexdigest()[:length]
+        data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
+        encoded += b"-" if data is None else b"%d:%b" % (len(data), data)
+    return hashlib.sha256(encoded).hexdigest()[:length]
 
 
 def new_batch_id() -> str:
@@ -87,6 +87,18 @@ def split_id(id: object) -> tuple[str, int | None] | None:
     """The batch and index of a call id, or the batch alone of a batch id."""
     match = _ID.fullmatch(id) if isinstance(id, str) else None
     return (match[1], int(match[2]) if match[2] else None) if match else None
+
+
+def batch_of(call_id: str) -> str:
+    return call_id.partition("-")[0]
+
+
+def index_of(call_id: str) -> int:
+    return int(call_id.partition("-")[2])
+
+
+def trace_id_of(head: Head) -> str:
+    return head["trace"][3:35]
 
 
 def milliseconds(seconds: float) -> int:

@@ -13,6 +13,8 @@ from pydantic_core import to_json
 _HERE = Path(__file__).parent
 _CALL_RULES = ("base", "records", "queues", "starts", "gates", "breakers", "answers", "effects", "attempts", "commit")
 
+FIRST_BLOB = 3  # ARGV holds the prefix and the request first.
+
 Command = tuple[Any, ...]
 
 
@@ -44,4 +46,4 @@ def pack(commands: Iterable[Command]) -> list[bytes]:
 def add_blob(blobs: list[bytes], blob: bytes) -> int:
     """Returns the position by which the script finds it."""
     blobs.append(blob)
-    return len(blobs) + 2
+    return FIRST_BLOB + len(blobs) - 1

@@ -62,12 +62,12 @@ class LoopLane:
         try:
             if awaitable is not None and (attempt.stopping or clock() >= attempt.start_by):
                 getattr(awaitable, "close", int)()
-                raise TimeoutError("The event loop was blocked until it was too late to start.")
+                raise TimeoutError("The call was stopped, or its time ran out, before its async part could start.")
             if awaitable is not None or attempt.begin():
                 if attempt.served.rated:
                     # On the next turn of the loop, by when the tool's first lines have run.
                     self._thread.loop.call_soon(self._listener.began, attempt)
-                outcome = attempt.returned(await (awaitable or attempt.invoke()))
+                outcome = attempt.returned(await (attempt.invoke() if awaitable is None else awaitable))
         except BaseException as error:
             outcome = attempt.raised(error)
         del self._tasks[attempt]

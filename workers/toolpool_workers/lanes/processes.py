@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from toolpool_shared.loop_thread import start_task
 from toolpool_shared.settings import Settings
 from toolpool_shared.tracing import traceparent
 from toolpool_workers.attempt import UNSTARTED, Attempt
@@ -81,9 +82,7 @@ class ProcessLane:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, attempt: Attempt) -> None:
-        task = asyncio.create_task(self._run(attempt))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        start_task(self._tasks, self._run(attempt))
 
     async def _run(self, attempt: Attempt) -> None:
         self._idle = [child for child in self._idle if child.alive]

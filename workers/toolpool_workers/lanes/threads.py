@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
 
-from toolpool_workers.attempt import UNSTARTED, Attempt
+from toolpool_workers.attempt import UNSTARTED, Attempt, is_awaitable
 from toolpool_workers.lanes import Listener
 from toolpool_workers.lanes.loop import LoopLane
 
@@ -45,7 +45,7 @@ class ThreadLane:
                 self._listener.began(attempt)
             try:
                 value = attempt.invoke()
-                if hasattr(type(value), "__await__"):
+                if is_awaitable(value):
                     return partial(self._loop_lane.start, attempt, value)
                 outcome = attempt.returned(value)
             except BaseException as error:

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from toolpool_shared.address import parse_listen_address
 from toolpool_shared.errors import UsageError
 from toolpool_shared.logs import log
 from toolpool_shared.settings import Settings
@@ -18,13 +19,6 @@ from toolpool_workers.monitoring.snapshots import Snapshots
 _PLAIN = "text/plain; charset=utf-8"
 
 
-def _parse(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not (port.isdecimal() and int(port) <= 65535):
-        raise UsageError(f"--http takes PORT or HOST:PORT, such as 9464 or 0.0.0.0:9464, not {address!r}.")
-    return host.strip("[]") or "127.0.0.1", int(port)
-
-
 class Endpoint(ThreadingTCPServer):
     """It takes its port at once, so that a port in use is an error before any call is taken."""
 
@@ -32,7 +26,7 @@ class Endpoint(ThreadingTCPServer):
     request_queue_size = 64
 
     def __init__(self, address: str, settings: Settings) -> None:
-        host, port = _parse(address)
+        host, port = parse_listen_address(address)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)

@@ -16,7 +16,7 @@ local function rewrite_hash(key, values)
 end
 
 local function derive(manifests)
-  local routes, heirs, live_sizes, old_sizes, served, seen = {}, {}, {}, {}, {}, {}
+  local routes, successors, live_sizes, old_sizes, served, seen = {}, {}, {}, {}, {}, {}
   for id, manifest in pairs(manifests) do
     local body = manifest_body(id)
     for crew, names in pairs(body.crews) do
@@ -26,7 +26,7 @@ local function derive(manifests)
         if not seen[crew .. name] then table.insert(route.crews, crew) end
         seen[crew .. name] = true
         route.retired = manifest.retired and route.retired and math.max(route.retired, manifest.retired) or nil
-        if not manifest.retired then heirs[string.match(name, ':(.*):')] = name end
+        if not manifest.retired then successors[string.match(name, ':(.*):')] = name end
       end
     end
     for limit, declared in pairs(body.sizes) do
@@ -36,7 +36,7 @@ local function derive(manifests)
   end
   for limit, declared in pairs(old_sizes) do live_sizes[limit] = live_sizes[limit] or declared end
   rewrite_hash(P .. 'routes', routes)
-  rewrite_hash(P .. 'heirs', heirs)
+  rewrite_hash(P .. 'successors', successors)
   rewrite_hash(P .. 'sizes', live_sizes)
   rewrite_hash(P .. 'served', served)
   redis_call('SET', P .. 'revision', clock[1] .. '.' .. clock[2])

@@ -38,14 +38,15 @@ local function wind_up(turn)
     local call = call_at(turn, meta.cursor)
     local status = too_late(call)
     local spared = meta.gently and (call.state == 'running' or call.wait == 'key' or call.reconciling)
-    if status and not spared then abandon(call, status) end
+    if spared then status = meta.deadline and meta.deadline <= now and call.answer ~= 'pending' and 'timeout' end
+    if status then abandon(call, status) end
     meta.cursor, budget = meta.cursor + 1, budget - 1
   end
 end
 
 local function close_turn(turn, why)
-  if turn.meta.closing ~= 'cancelled' then turn.meta.closing, turn.meta.cursor = why, 0 end
-  turn.hungry = true
+  if turn.meta.closing ~= 'cancelled' then turn.meta.closing = why end
+  turn.meta.cursor, turn.hungry = 0, true
 end
 
 local function follow_up()

@@ -181,7 +181,9 @@ end
 
 -- Answers the duplicates that waited on a key, or lets them try for themselves if it is free again.
 local function drain_key(name, last)
-  local waiters, key = P .. 'waiters:' .. name, load_key(name)
+  local waiters = P .. 'waiters:' .. name
+  if redis_call('EXISTS', waiters) == 0 then return end
+  local key = load_key(name)
   while redis_call('EXISTS', waiters) == 1 do
     if budget <= 0 then return arm('k' .. name, now) end
     budget = budget - 1

@@ -198,7 +198,7 @@ local function pump(gate)
         hold(call, gates)
         call.wait = nil
       end
-      if call and not (call.direct and paused_until(call.tool) <= now and inherit(call)) then
+      if call and not (call.contract and paused_until(call.tool) <= now and inherit(call)) then
         call.woken = true
         -- If no worker comes for it, the slots go back.
         if call.held then arm_call(call, now + call.lease) end

@@ -1,5 +1,5 @@
 -- Starting an attempt. A worker that frees a slot can offer to start the next waiter itself, which saves that call
--- a second trip through the queue. `call.direct` is the contract under which it needs no further check.
+-- a second trip through the queue. `call.contract` is the contract under which it needs no further check.
 local offers, heirs = {}, {}
 
 local function grant(call)
@@ -9,7 +9,7 @@ local function grant(call)
 end
 
 local function start(call, token)
-  call.state, call.token, call.since, call.waits, call.direct = 'running', token, nil, nil, nil
+  call.state, call.token, call.since, call.waits, call.contract = 'running', token, nil, nil, nil
   if call.reconciling then
     call.reconciles = (call.reconciles or 0) + 1
     record(call, 'reconciling', request.worker)
@@ -28,7 +28,7 @@ end
 
 -- Returns whether the call, which holds its slots already, was started on a worker that offered.
 local function inherit(call)
-  local op = call.direct and not call.large and not too_late(call) and table.remove(offers[call.direct] or {})
+  local op = call.contract and not call.large and not too_late(call) and table.remove(offers[call.contract] or {})
   if not op then return false end
   op.call.heir, call.lease = call.id, request.lease
   hand_over(call, op.heir, start(call, op.heir))

@@ -1,7 +1,7 @@
 -- Decides whether calls may start: key, approval, breaker, rates and caps, in one step.
 -- uses: calls
 -- request: worker, lease, policies, sizes, names, calls: [{id, token, policy, effect, gates, waits, approval,
---   refusal, body, leave_to, direct}]
+--   refusal, body, leave_to, contract}]
 -- reply: per call {run or reconcile: attempt number, key, waited}, or false: it is parked, answered or not ours
 local function ask_person(call, policy)
   call.state = 'awaiting_approval'
@@ -24,7 +24,7 @@ end
 
 local function wait_at(call, op, gates, gate)
   local line, soonest = line_for(call, gates), nil
-  call.since, call.waits, call.direct = call.since or now, op.waits, op.direct
+  call.since, call.waits, call.contract = call.since or now, op.waits, op.contract
   for other, most in pairs(op.waits or {}) do
     local wait = (other == gate or blocked(other)) and least_wait(other, line)
     if wait and now + wait > call.since + most then

@@ -6,8 +6,8 @@ local turn = load_turn(request.batch)
 if turn and request.index then
   local call = call_at(turn, request.index)
   if call and not call.refusal then abandon(call, 'cancelled') end
-elseif turn and turn.meta.undone > 0 then
+elseif turn and turn.meta.undone > 0 and not (request.gently and turn.meta.closing == 'cancelled') then
   close_turn(turn, 'cancelled')
-  turn.meta.gently, turn.meta.cursor = request.gently, 0
+  turn.meta.gently = request.gently
 end
 return commit(turn ~= nil)

@@ -1,6 +1,6 @@
 -- Takes workers' reports on attempts: stores results, frees slots, wakes waiters and counts turns down.
 -- uses: calls
--- request: worker, lease, reports: [{id, token, outcome, body, detail, after, pause, traced, number, direct, heir}]
+-- request: worker, lease, reports: [{id, token, outcome, body, detail, after, pause, traced, number, contract, heir}]
 -- reply: by each `heir` token that was taken up, [call id, grant, spec, head, secrets]
 local MAX_PROGRESS_EVENTS = 1000
 
@@ -81,6 +81,18 @@ local function progress(call, op)
   end
 end
 
+-- The first reply was lost. If the heir has been taken away since, it never starts.
+local function repeat_hand_over(heir, token)
+  if not heir then return end
+  if heir.state == 'running' and heir.token == token then return hand_over(heir, token, grant(heir)) end
+  local attempt = heir.id .. ' ' .. token
+  local stray = load_stray(attempt)
+  if stray then
+    end_stray(attempt, stray, heir)
+    redis_call('ZREM', LEASES, attempt)
+  end
+end
+
 load_calls(request.reports)
 local stopped = {}
 for _, op in ipairs(request.reports) do
@@ -96,11 +108,10 @@ for _, op in ipairs(request.reports) do
     stopped[#stopped + 1] = attempt
     if current then
       finish(call, op, attempt)
-      if op.heir then append(offers, op.direct, op) end
+      -- Only the catalogue knows limits' sizes here, so it has to know this worker.
+      if op.heir and redis_call('HGET', P .. 'served', op.contract) == 'true' then append(offers, op.contract, op) end
     else
-      local heir = op.heir and call and call.heir and load_call(call.heir)
-      -- The first reply was lost.
-      if heir and heir.state == 'running' and heir.token == op.heir then hand_over(heir, op.heir, grant(heir)) end
+      if op.heir and call and call.heir then repeat_hand_over(load_call(call.heir), op.heir) end
       local stray = load_stray(attempt)
       if stray then end_stray(attempt, stray, call) end
       if call and op.outcome == 'ok' then late_return(call, op) end

@@ -2,7 +2,7 @@
 -- uses: calls catalogue
 -- request: takes_spans
 -- reply: {chords: the batches whose chord body is due}
-local GAP, CALM, UPKEEP, HEIR_AFTER = 750, 1500, 400, 5000
+local GAP, CALM, UPKEEP, SUCCESSOR_AFTER = 750, 1500, 400, 5000
 local chords = {}
 
 -- Redis rolls nothing back. If one damaged record ended the script, the others' timers and leases would be lost.
@@ -90,11 +90,11 @@ local function review_route(route, calm)
   end
   local known = redis_call('HGET', P .. 'routes', route)
   local retired = not known and 0 or decode(known).retired
-  local orphaned = retired and retired + HEIR_AFTER <= now
-  local heir = orphaned and redis_call('HGET', P .. 'heirs', string.match(route, ':(.*):'))
-  if heir and not calm then
+  local orphaned = retired and retired + SUCCESSOR_AFTER <= now
+  local successor = orphaned and redis_call('HGET', P .. 'successors', string.match(route, ':(.*):'))
+  if successor and not calm then
     each_sent(route, '+inf', function(call)
-      call.route = decode(heir)
+      call.route = decode(successor)
       record(call, 'queued', call.route)
       send(call)
     end)
