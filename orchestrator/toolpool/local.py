@@ -2,10 +2,11 @@
 
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from toolpool.redis_server import RedisServer
+from toolpool.session import Session
 from toolpool_shared.errors import UsageError
 from toolpool_shared.loading import SCRIPT_MODULE, load_tools
 from toolpool_shared.options import require_count
@@ -45,6 +46,11 @@ class LocalCluster:
             self._server = RedisServer(data_dir)
             stack.callback(self._server.stop)
             self.settings = settings.model_copy(update={"url": self._server.url, "wait_replicas": 0})
+            if data_dir is not None:
+                # Or calls to a tool of an earlier run would wait out its grace period.
+                self._server.wait_until_ready()
+                with closing(Session(self.settings)) as session:
+                    session.call(lambda engine: engine.ledger.forget_workers())
             if isinstance(tools, Assignment):
                 assignments = [replace(tools, drain_seconds=_DRAIN_SECONDS)] * workers
                 # Workers hold the lifeline too, so if this process is killed they can still record what they finish.

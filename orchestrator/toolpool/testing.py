@@ -72,6 +72,6 @@ def _attempt(tool: AnyTool, raw: Any, ctx: Context) -> tuple[dict[str, Any], Any
         except Exception as error:
             outcome = outcomes.raised(tool, error, ctx)
     if outcome.kind == "raised" and policy.effect:
-        return {"status": Status.OUTCOME_UNKNOWN, "attempts": 1}, None
+        return {"status": Status.OUTCOME_UNKNOWN, "attempts": 1}, from_json(outcome.body or b"null")
     verdict = {"status": Status.OK if outcome.kind == "ok" else Status.ERROR, "attempts": 1}
     return (verdict, from_json(outcome.body)) if outcome.body else (verdict | {"why": "retries"}, None)

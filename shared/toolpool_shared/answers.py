@@ -92,6 +92,8 @@ def build_result(call_id: str, spec: Spec, stored: Any, trace_id: str | None, *,
         text = value if isinstance(value, str) else to_json(value).decode()
     elif text is None:
         text = _explain(spec["tool"], verdict)
+    elif verdict["status"] == "outcome_unknown":
+        text = f"{_explain(spec['tool'], verdict)} ({text})"
     if not whole:
         if body and why != "refused":
             text = page(text, call_id, 0, spec.get("max_result", DEFAULT_MAX_RESULT))

@@ -158,6 +158,7 @@ def test_an_unknown_outcome_holds_the_call_in_every_turn_until_it_is_resolved_as
     arguments, gus = {"to": "gus", "how": "crash"}, Caller(tenant="gus")
     first, same, other = (pool.call("send", arguments, turn=turn, caller=gus) for turn in ("t", "t", "next"))
     assert statuses([first, same, other]) == ["outcome_unknown"] * 3 and "Do not call it again" in other.text
+    assert "OSError" in first.text and "Do not call it again" in first.text
     assert [call.id for call in pool.calls(state="unknown", tenant="gus")] == [first.id]
     pool.resolve(other.id, by="ann", happened=True, value={"receipt": 7})
     with pytest.raises(AlreadyDecided, match="ann"):

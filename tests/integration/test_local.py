@@ -113,6 +113,8 @@ def test_a_data_folder_keeps_keys_and_serves_one_pool_at_a_time(tmp_path):
             Pool.local([charge], data_dir=folder)
     with Pool.local([charge], data_dir=folder) as pool:
         assert pool.call("charge", {"order": "A"}).replayed
+    with Pool.local([greet], data_dir=folder) as pool:
+        assert pool.call("charge", {"order": "A"}).status == "unknown_tool"
 
 
 def test_what_cannot_work_is_refused_with_its_cure(tmp_path, monkeypatch):

@@ -46,6 +46,11 @@ def forks():
     sleeper.join()
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
+@tool
+async def shell():
+    process = await asyncio.create_subprocess_exec("echo", "hi", stdout=subprocess.PIPE)
+    return (await process.communicate())[0].decode()
+
 @tool(effect=True)
 def lazy():
     return (1 // n for n in (1, 0))
@@ -106,6 +111,10 @@ def test_a_forked_copy_exits_or_is_terminated_like_any_process(served, pool):
     served.wait_for("asleep")
     served.open_gate()
     assert batch.wait(30)[0].value == 5
+
+
+def test_async_tools_can_run_programs(pool):
+    assert [result.value for result in pool.run([{"name": "shell"}] * 10)] == ["hi\n"] * 10
 
 
 def test_an_effect_whose_lazy_result_fails_is_not_ok(pool):

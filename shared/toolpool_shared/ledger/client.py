@@ -169,6 +169,9 @@ class Ledger:
     async def leave(self, worker: str) -> None:
         await self._run("leave", {"worker": worker})
 
+    async def forget_workers(self) -> None:
+        await self._run("forget_workers", {})
+
     async def ring(self, worker: str) -> None:
         await self._run("ring", {"worker": worker})
 

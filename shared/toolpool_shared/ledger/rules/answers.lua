@@ -93,7 +93,7 @@ local function close(call, verdict, body)
   count('backlog', -1)
   call.state = 'done'
   call.route, call.lease, call.retries, call.started, call.breaker, call.waits, call.since, call.rested = nil
-  call.contract, call.effect = nil
+  call.contract, call.effect, call.said = nil
 end
 
 local function park(call, wait, till)

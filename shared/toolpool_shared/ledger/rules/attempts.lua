@@ -15,6 +15,7 @@ local function interrupt(call, why, verdict, body)
   if call.reconciling then return give_up(call) end
   if call.owner then
     call.doubts, call.interrupted = (call.doubts or 0) + 1, why
+    call.said = body and #body < 2000 and body or nil
     if call.effect.retry_safe and may_try_again(call) then return try_again(call) end
     return give_up(call)
   end

@@ -75,7 +75,7 @@ local function tell_unknown(call, still_running)
   mark_doubt(call, name, key)
   redis_call('ZADD', P .. 'calls:unknown', 0, call.id)
   if call.answer ~= 'outcome_unknown' then notice('outcome_unknown', call) end
-  answer(call, { status = 'outcome_unknown', why = call.interrupted or 'running' })
+  answer(call, { status = 'outcome_unknown', why = call.interrupted or 'running' }, call.said)
 end
 
 -- An interrupted effect will not run again as it is: ask its `reconcile`, or leave it to a person.
