@@ -16,11 +16,12 @@ def cluster(tmp_path):
 
 @pytest.fixture(scope="module")
 def served(request, tmp_path_factory):
-    """One cluster for a test module, serving its `TOOLS` on `WORKERS` workers with its `SETTINGS`."""
+    """One cluster for a test module, serving its `TOOLS` on `WORKERS` workers with its `FLAGS` and `SETTINGS`."""
     cluster = Cluster(tmp_path_factory.mktemp("served"))
     module = request.module
     try:
-        cluster.serve(module.TOOLS, workers=getattr(module, "WORKERS", 1), **getattr(module, "SETTINGS", {}))
+        flags = getattr(module, "FLAGS", ())
+        cluster.serve(module.TOOLS, *flags, workers=getattr(module, "WORKERS", 1), **getattr(module, "SETTINGS", {}))
         yield cluster
     finally:
         cluster.close()

@@ -8,7 +8,8 @@ import pytest
 from tests.support.cluster import calls, most_at_once, statuses, until, wait_for_state
 from toolpool import Caller
 
-WORKERS = 3
+# No worker has room for a whole limit, so reaching one takes several.
+WORKERS, FLAGS = 3, ["--concurrency", 3]
 TOOLS = """
 async def work(name, **fields):
     with running(tool=name, **fields):
@@ -206,7 +207,7 @@ def test_limits_hold_and_slots_come_back_while_workers_are_killed(cluster):
         with running():
             await asyncio.sleep(0.05)
     """
-    pool = cluster.serve(source, workers=3, lease_seconds=1)
+    pool = cluster.serve(source, "--concurrency", 3, workers=3, lease_seconds=1)
     batch = pool.submit([{"name": "busy"}] * 90)
     deaths = {}
     for count in (15, 45):

@@ -31,6 +31,11 @@ def test_a_worker_takes_only_what_it_can_serve_and_start_and_a_later_one_takes_a
     assert {result.value for result in pool.run([{"name": "query"}] * 20)} == {second.pid}
 
 
+def test_one_turn_of_sync_calls_spreads_over_idle_workers(cluster):
+    pool = cluster.serve("@tool\ndef pid() -> int:\n    return os.getpid()\n", workers=3)
+    until(lambda: len({result.value for result in pool.run([{"name": "pid"}] * 6)}) == 3)
+
+
 def test_busy_threads_hold_up_neither_async_tools_nor_the_next_sync_call(cluster):
     pool = cluster.serve(HELD + "@tool\ndef blocked():\n    with running():\n        gate()\n", threads=2)
     batch = pool.submit([{"name": "blocked"}] * 3 + [{"name": "held"}])

@@ -101,7 +101,7 @@ class Rig:
         self.run = self._loop.run_until_complete
         self.ledger = Ledger(settings, in_worker=True)
         self.reader = Reader(self.ledger)
-        self._fetcher = Fetcher(settings, "worker")
+        self._fetcher = Fetcher(settings, "worker", "m")
         self._send, self.ledger.link.send = self.ledger.link.send, self._send_maybe_twice
 
     def reset(self):
@@ -178,7 +178,7 @@ class Rig:
     def fetch(self, room=PIECE):
         self.redis.rpush(f"{PREFIX}bell:worker", 1)
         self._fetcher._most = room  # A real worker begins with less, and asks again.
-        token, taken, _ = self._fetcher.fetch(room, [("crew", room)], 1)
+        token, taken, _ = self._fetcher.fetch(room, [("crew", room, 1)], 1)
         assert len(taken) <= room
         # Redis picks routes at random. Within one, the queue's order is kept.
         taken.sort(key=lambda one: one[0])

@@ -10,6 +10,9 @@ from redis import RedisError
 from toolpool_shared.ledger.fetcher import Fetcher
 from toolpool_workers.served import LaneName
 
+# Sync tools compete for one process's GIL, so they are spread one by one. Async ones are cheaper kept together.
+_FEWEST: dict[LaneName, int] = {"loop": 8, "thread": 1, "process": 1}
+
 
 class Intake:
     """The consumer's thread takes room; the control loop gives it back."""
@@ -39,8 +42,10 @@ class Intake:
     def _room(self, lane: LaneName) -> int:
         return 0 if lane in self._shut else min(self._sizes[lane] - self._used[lane], self._concurrency - self.taken)
 
-    def _crews_with_room(self) -> dict[LaneName, tuple[str, int]]:
-        return {lane: (crew, room) for lane, crew in self._crews.items() if (room := self._room(lane)) > 0}
+    def _crews_with_room(self) -> dict[LaneName, tuple[str, int, int]]:
+        return {
+            lane: (crew, room, _FEWEST[lane]) for lane, crew in self._crews.items() if (room := self._room(lane)) > 0
+        }
 
     def fetch(self, wait: float) -> tuple[str, list[Any], dict[str, Any]]:
         self.last_look = time.monotonic()

@@ -125,7 +125,7 @@ class Supervisor:
                     return
                 process.socket.close()
                 process = self._processes[index] = self._spawn(index)
-            if fault := process.fault():
+            if (fault := process.fault()) and not self._stopping.is_set():
                 log.error("worker_failed_to_start", error=fault)
             pause = min(pause * 2, _MAX_RESTART_SECONDS) if fault else _RESTART_SECONDS
 

@@ -93,7 +93,7 @@ class Worker:
         for served in self._served.values():
             served.state = self._lifespans.states.get(served.tool)
         manifest = Manifest(list(self._served.values()), self.ledger.tracing.enabled)
-        self._fetcher = Fetcher(self._settings, self.id)
+        self._fetcher = Fetcher(self._settings, self.id, manifest.id)
         self.intake = Intake(self._fetcher, manifest.crews, self.concurrency, self.sizes, self._ring)
         self.dispatcher = Dispatcher(
             self.name, self.ledger, self.intake, self.control, self._tools_loop, self._references, self._observer

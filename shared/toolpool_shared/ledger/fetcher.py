@@ -24,23 +24,32 @@ def queue_name(settings: Settings, route: str) -> str:
 class Fetcher:
     """Waits on one bell per crew, not on the queues, so that a thousand tools cost no more than ten."""
 
-    def __init__(self, settings: Settings, worker: str) -> None:
+    def __init__(self, settings: Settings, worker: str, manifest: str) -> None:
         self._prefix = f"{settings.namespace}:"
         self._lease = milliseconds(settings.lease_seconds)
         self._worker = worker
+        self._manifest = manifest
         self._pool = Address(settings).pool(redis, socket_timeout=settings.socket_timeout_seconds + 1)
         self._connection = self._pool.make_connection()
         self._most = _FIRST_HELPING
         self._numbers = itertools.count()
 
-    def fetch(self, room: int, crews: Sequence[tuple[str, int]], wait: float) -> tuple[str, list[Any], dict[str, Any]]:
+    def fetch(
+        self, room: int, crews: Sequence[tuple[str, int, int]], wait: float
+    ) -> tuple[str, list[Any], dict[str, Any]]:
         """Returns the token under which the calls are leased, the calls, and their turns."""
         number = next(self._numbers)
         token = f"{self._worker}.{number}"
         first = number % len(crews)  # Crews take turns at being served first.
         crews = [*crews[first:], *crews[:first]]
-        bells = [f"{self._prefix}bell:{name}" for name in (self._worker, *(crew for crew, _ in crews))]
-        request = {"token": token, "lease": self._lease, "room": min(room, self._most), "crews": crews}
+        bells = [f"{self._prefix}bell:{name}" for name in (self._worker, *(crew for crew, *_ in crews))]
+        request = {
+            "token": token,
+            "lease": self._lease,
+            "manifest": self._manifest,
+            "room": min(room, self._most),
+            "crews": crews,
+        }
         connection = self._connection
         try:
             if not connection.is_connected:

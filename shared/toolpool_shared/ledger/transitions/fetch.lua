@@ -1,13 +1,14 @@
 -- Takes messages off the queues, and leases their calls to the worker in the same step.
 -- uses: base
--- request: token, lease, room, crews: [[crew, room]]
+-- request: token, lease, manifest, room, crews: [[crew, room, the fewest calls worth taking]]
 -- reply: [[[route, message, spec]], {batch: [head, secrets]}]
+local MAX_PEERS = 8
 local MAX_LARGE = 8 -- calls with large arguments in one reply
 local room, large, taken, leases, by_turn = request.room, 0, {}, {}, {}
 
 local function take(route, most)
   local messages = redis_call('RPOP', P .. 'queue:' .. route, most) or {}
-  local ids, kept, drained = {}, 0, #messages < most
+  local ids, kept, drained = {}, 0, #messages < most or redis_call('EXISTS', P .. 'queue:' .. route) == 0
   for i, message in ipairs(messages) do
     if string.find(message, '"large":true', 1, true) then large = large + 1 end
     if large > MAX_LARGE then
@@ -33,12 +34,20 @@ local function take(route, most)
   return kept, drained
 end
 
+-- The workers like this one. Each takes its share of a queue, so that one turn can use several machines.
+local manifest, peers = redis_call('HGET', P .. 'manifests', request.manifest), 0
+for _ in pairs(manifest and decode(manifest).workers or {}) do peers = math.min(peers + 1, MAX_PEERS) end
+
 for _, wanted in ipairs(request.crews) do
   local crew, left = wanted[1], math.min(wanted[2], room)
   local ready = P .. 'ready:' .. crew
   local routes = redis_call('SRANDMEMBER', ready, left)
   for i, route in ipairs(routes) do
-    local kept, drained = take(route, math.ceil(left / (#routes - i + 1)))
+    local most = math.ceil(left / (#routes - i + 1))
+    if peers > 1 and most > wanted[3] then
+      most = math.min(most, math.max(math.ceil(redis_call('LLEN', P .. 'queue:' .. route) / peers), wanted[3]))
+    end
+    local kept, drained = take(route, most)
     left, room = left - kept, room - kept
     if drained then redis_call('SREM', ready, route) end
   end
