@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 
 from benchmarks import against_peers, report, scale, waiting
 
@@ -25,6 +26,7 @@ parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)} (defau
 parser.add_argument("--peers", type=os.path.abspath, default=".venv-peers/bin/python", help="the peers' Python")
 parser.add_argument("--celery-pool", default="--pool prefork --concurrency 2", help="flags for the Celery worker")
 parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--chart", type=Path, help="where to write the comparison with the peers as an SVG")
 options = parser.parse_args()
 if unknown := set(options.parts) - PARTS.keys():
     parser.error(f"no such part: {', '.join(unknown)}")

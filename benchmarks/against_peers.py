@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, closing
 
-from benchmarks import rig
+from benchmarks import chart, rig
 from benchmarks.report import figure, over, verdict
 from tests.support.collector import Collector
 
@@ -75,6 +75,8 @@ def run(options):
             assert warming or collector.bodies
             collector.bodies.clear()
     report(samples)
+    if options.chart:
+        options.chart.write_text(chart.draw(samples))
 
 
 def report(samples):
