@@ -36,9 +36,9 @@ async def capped_nap(n: int, seconds: float) -> int:
 
 @tool(concurrency=1, timeout=3600)
 async def serial(seconds: float) -> float:
-    began = time.monotonic()
+    """Returns when it gave its slot up."""
     await asyncio.sleep(seconds)
-    return began
+    return time.monotonic()
 
 
 @tool(concurrency=[1, Limit(1, per="n")], timeout=3600)

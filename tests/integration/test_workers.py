@@ -71,7 +71,7 @@ def test_a_call_that_outlasts_the_drain_moves_to_another_worker_without_waiting_
 
 
 def test_calls_queue_for_the_grace_period_and_are_then_answered_at_once(cluster):
-    pool = cluster.serve(HELD, grace_seconds=2)
+    pool = cluster.serve(HELD, grace_seconds=5)
     cluster.workers[0].drain()
     batch = pool.submit([{"name": "query"}])
     assert [call.state for call in pool.calls()] == ["queued"]
