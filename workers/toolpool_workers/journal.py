@@ -1,4 +1,4 @@
-"""The log entry and the metrics of each attempt. They are written in bursts, after the ledger has been told."""
+"""The metrics and the log entry of each attempt. Entries are written in bursts, after the ledger has been told."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,7 +22,12 @@ class Journal:
         if not self._entries:
             asyncio.get_running_loop().call_later(_DELAY_SECONDS, self.flush)
         now = clock()
-        self._entries.append((attempt, outcome.kind, outcome.detail, round(now - (attempt.began or now), 6)))
+        seconds = round(now - (attempt.began or now), 6)
+        self._entries.append((attempt, outcome.kind, outcome.detail, seconds))
+        # At once, so that a scrape never misses a call whose result is already out.
+        if self._observer and not attempt.reconciling:
+            waited = attempt.waited if attempt.ctx.attempt == 1 else None
+            self._observer(attempt.spec["tool"], outcome.kind, seconds, waited)
 
     def flush(self) -> None:
         entries, self._entries = self._entries, []
@@ -33,5 +38,3 @@ class Journal:
                 if detail:
                     fields["exception"] = detail
                 log.write("warning" if detail and kind != "rejected" else "info", "attempt_ended", fields)
-                if self._observer and not attempt.reconciling:
-                    self._observer(fields["tool"], kind, seconds, attempt.waited if attempt.ctx.attempt == 1 else None)
