@@ -86,8 +86,8 @@ class Engine:
         if not request.calls:
             return Results(request.format, [], [])
         id = request.id
-        with self._turn_span(id, request) as span, _naming(id), self._inbox.listening(id) as ear:
-            plan, refused = await self._submit(id, request, span, self._inbox.id)
+        with self._turn_span(request) as span, _naming(id), self._inbox.listening(id) as ear:
+            plan, refused = await self._submit(request, span, self._inbox.id)
             if refused is not None:
                 return refused
             await ear.wait()
@@ -103,8 +103,8 @@ class Engine:
 
     async def submit(self, request: Request) -> Receipt:
         id = request.id
-        with self._turn_span(id, request) as span, _naming(id):
-            plan, refused = await self._submit(id, request, span, None)
+        with self._turn_span(request) as span, _naming(id):
+            plan, refused = await self._submit(request, span, None)
             if plan.chord and all("refusal" in call for call in plan.calls):
                 await self._inbox.sweeper.sweep()  # No worker may be there to send the body.
         return Receipt(id, len(plan.calls), refused)
@@ -114,12 +114,16 @@ class Engine:
         return Receipt(id, turn.size, chord=await self.reader.chord(turn))
 
     @contextmanager
-    def _turn_span(self, id: str, request: Request) -> Iterator[trace.Span]:
+    def _turn_span(self, request: Request) -> Iterator[trace.Span]:
         if not self.ledger.tracing.enabled:
             yield trace.get_current_span()
             return
-        attributes = {"toolpool.batch.id": id, "toolpool.calls": len(request.calls), "toolpool.turn": request.turn}
-        attributes["toolpool.tenant"] = request.caller.tenant
+        attributes = {
+            "toolpool.batch.id": request.id,
+            "toolpool.calls": len(request.calls),
+            "toolpool.turn": request.turn,
+            "toolpool.tenant": request.caller.tenant,
+        }
         span = self.ledger.tracing.tracer.start_span("turn", attributes={k: v for k, v in attributes.items() if v})
         try:
             yield span
@@ -133,13 +137,11 @@ class Engine:
             return request.head(traceparent(context), context.trace_flags.sampled), False
         return request.head(new_traceparent(), catalogue.workers_trace), catalogue.workers_trace
 
-    async def _submit(
-        self, id: str, request: Request, span: trace.Span, watcher: str | None
-    ) -> tuple[Plan, Results | None]:
+    async def _submit(self, request: Request, span: trace.Span, watcher: str | None) -> tuple[Plan, Results | None]:
         catalogue = self._catalogue or await self.catalogue()
         while True:
             head, rootless = self._head(request, span, catalogue)
-            plan = await Planner(id, request, head, catalogue, self._warned).plan(self.reader)
+            plan = await Planner(request, head, catalogue, self._warned).plan(self.reader)
             plan.watcher, plan.rootless = watcher, rootless
             reply = await self._offer(plan)
             if reply == "ok":
@@ -190,10 +192,10 @@ class Engine:
         return None
 
     async def _watch(self, id: str, wants: str) -> dict[str, int]:
-        (state,) = await self.ledger.watch(self._inbox.id, [(id, wants)])
+        state = await self.ledger.watch(self._inbox.id, id, wants)
         if not state:
             raise NotFound(f"The batch {id} is no longer in Redis. It may have expired.")
-        return dict(state)
+        return state
 
     async def _until_answered(self, id: str, ear: Ear) -> None:
         while not ear.answers and (await self._watch(id, "answers"))["open"]:

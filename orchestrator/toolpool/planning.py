@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
@@ -9,7 +10,7 @@ from pydantic_core import from_json, to_json
 from toolpool import builtin_tools
 from toolpool.catalogue import Catalogue, Entry
 from toolpool.formats import RawCall
-from toolpool_shared.answers import DEFAULT_MAX_RESULT, denied_by_roles
+from toolpool_shared.answers import DEFAULT_MAX_RESULT, denied_by_roles, explain
 from toolpool_shared.arguments import clean_name, suggest
 from toolpool_shared.context import Caller
 from toolpool_shared.errors import InvalidArguments, UsageError
@@ -87,16 +88,17 @@ def _kept(arguments: object) -> Any:
 class Planner:
     """Plans one turn. `warned` holds the tools whose lack of a stable key was already logged."""
 
-    def __init__(self, id: str, request: Request, head: Head, catalogue: Catalogue, warned: set[str]) -> None:
+    def __init__(self, request: Request, head: Head, catalogue: Catalogue, warned: set[str]) -> None:
         self._caller = request.caller
         self._calls = request.calls
         self._scope = request.scope
         self._catalogue = catalogue
         self._warned = warned
+        self._suggestions_left = 50  # Each costs a pass over every name.
         # By an effect's mark: the scope of the first such call, and how many there have been.
         self._twins: dict[str, tuple[Scope, int]] = {}
         self._plan = Plan(
-            id,
+            request.id,
             head,
             catalogue.revision,
             secrets=request.caller.secrets,
@@ -177,14 +179,14 @@ class Planner:
                 return builtin_tools.search_tools(arguments, catalogue, self._caller)
             return await builtin_tools.read_result(arguments, reader, self._caller)
         if name in catalogue.remembered:
-            text = f"{name} did not run: no worker is serving it. Use another tool, or try again later."
-            return Status.UNAVAILABLE, {"text": text}
+            return Status.UNAVAILABLE, {"text": explain(name, {"status": "unavailable", "why": "unserved"})}
         return Status.UNKNOWN_TOOL, {"text": f'There is no tool named "{printable(name[:80])}". {self._advice(name)}'}
 
+    @cached_property
+    def _usable(self) -> list[str]:
+        return [contract.name for contract in self._catalogue.usable(self._caller)]
+
     def _advice(self, name: str) -> str:
-        if not hasattr(self, "_usable"):
-            self._usable = [contract.name for contract in self._catalogue.usable(self._caller)]
-            self._suggestions_left = 50  # Each costs a pass over every name.
         self._suggestions_left -= 1
         if self._suggestions_left >= 0 and (near := suggest(name, self._usable)):
             return f"Did you mean {' or '.join(near)}?"

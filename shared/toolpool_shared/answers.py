@@ -56,7 +56,7 @@ _NOTES = {
 }
 
 
-def _explain(tool: str, verdict: dict[str, Any]) -> str:
+def explain(tool: str, verdict: dict[str, Any]) -> str:
     status = verdict["status"]
     template = _TEXTS.get((status, verdict.get("why"))) or _TEXTS.get((status, None)) or "{tool} ended as {status}."
     after, reason = verdict.get("after"), verdict.get("reason")
@@ -91,9 +91,9 @@ def build_result(call_id: str, spec: Spec, stored: Any, trace_id: str | None, *,
         value = body["value"]
         text = value if isinstance(value, str) else to_json(value).decode()
     elif text is None:
-        text = _explain(spec["tool"], verdict)
+        text = explain(spec["tool"], verdict)
     elif verdict["status"] == "outcome_unknown":
-        text = f"{_explain(spec['tool'], verdict)} ({text})"
+        text = f"{explain(spec['tool'], verdict)} ({text})"
     if not whole:
         if body and why != "refused":
             text = page(text, call_id, 0, spec.get("max_result", DEFAULT_MAX_RESULT))

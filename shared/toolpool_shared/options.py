@@ -42,13 +42,9 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     """Options take one thing or a list of them."""
     if value is None:
         return ()
-    return (
-        tuple(sorted(value, key=str) if isinstance(value, set | frozenset) else value) if _is_many(value) else (value,)
-    )
-
-
-def _is_many(value: object) -> bool:
-    return isinstance(value, list | tuple | set | frozenset)
+    if isinstance(value, set | frozenset):
+        return tuple(sorted(value, key=str))
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
 def _check_shared(name: object, max_wait: object) -> None:

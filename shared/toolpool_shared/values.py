@@ -17,7 +17,7 @@ from toolpool_shared.results import MAX_RESULT_BYTES, File
 # `from_json` reads 200 levels, and a result travels inside other JSON.
 _MAX_DEPTH = 190
 _PADDING = 199 - _MAX_DEPTH
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 _PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
 _FILE_FIELDS = {"data", "media_type", "name"}
 _TOO_DEEP = f"The result is nested too deeply: the limit is {_MAX_DEPTH} levels."
@@ -26,7 +26,7 @@ _TOO_LARGE = f"The result is too large: the limit is {MAX_RESULT_BYTES // 2**20}
 
 def clean_text(text: str) -> str:
     """`text` with U+FFFD for each lone surrogate."""
-    if text.isascii() or not _SURROGATE.search(text):
+    if text.isascii() or not SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

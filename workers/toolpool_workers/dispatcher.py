@@ -167,11 +167,10 @@ class Dispatcher:
             log.error("call_not_started", **attempt.log_fields(), error=repr(error))
             self.hand_back(attempt)
 
-    def hand_back(self, attempt: Attempt) -> bool:
+    def hand_back(self, attempt: Attempt) -> None:
         """Returns an admitted call to its queue, unless its tool has begun."""
-        if forbidden := attempt.forbid():
+        if attempt.forbid():
             self._end(attempt, UNSTARTED)
-        return forbidden
 
     def _time_out(self, attempt: Attempt) -> None:
         # The timeout is the tool's: waiting for a thread or a child does not count.

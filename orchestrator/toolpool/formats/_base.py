@@ -2,7 +2,6 @@
 
 import base64
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -11,13 +10,13 @@ from pydantic_core import from_json, to_json
 from toolpool_shared.contract import Contract
 from toolpool_shared.errors import UsageError
 from toolpool_shared.results import File, Result, Status
+from toolpool_shared.values import clean_text
 
 Node = Mapping[str, Any]
 Json = dict[str, Any]
 
 IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _CALL_KEYS = (
     *("arguments", "args", "input", "params"),
     *("function", "function_call", "functionCall", "toolUse", "tool_calls"),
@@ -115,11 +114,11 @@ def kind_of(node: Node) -> str:
 
 def new_call(id: object, name: object, arguments: object, echo: Json | None = None) -> RawCall:
     if isinstance(id, str):
-        id = clean(id)
+        id = clean_text(id)
     elif type(id) is not int:
         id = None
     if isinstance(name, str) and name:
-        return RawCall(id, clean(name), arguments, None, echo)
+        return RawCall(id, clean_text(name), arguments, None, echo)
     return RawCall(id, "", arguments, (Status.UNKNOWN_TOOL, "The call names no tool. Send it again with a name."), echo)
 
 
@@ -160,26 +159,19 @@ def several_answers(field: str) -> UsageError:
     return UsageError(f"The response has several {field} with calls to choose from. Pass the one that you continue.")
 
 
-def clean(text: str) -> str:
-    """`text` without lone surrogates, which no provider accepts."""
-    if text.isascii() or not _SURROGATE.search(text):
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 def failed(result: Result) -> bool:
     return result.status is not Status.OK and result.status is not Status.PENDING
 
 
 def text_of(result: Result) -> str:
     if result.status is Status.OK or result.text.strip():
-        return clean(result.text)
+        return clean_text(result.text)
     return f"The call's status is {result.status.value}."
 
 
 def id_of(call: RawCall, result: Result) -> str:
     """The id to answer under, for formats that demand one."""
-    return result.id if call.id is None else clean(str(call.id))
+    return result.id if call.id is None else clean_text(str(call.id))
 
 
 def value_of(result: Result) -> Any:
@@ -195,7 +187,7 @@ def value_of(result: Result) -> Any:
 
 
 def media_type(file: File) -> str:
-    bare = clean(file.media_type).partition(";")[0].strip().lower()
+    bare = clean_text(file.media_type).partition(";")[0].strip().lower()
     return "image/jpeg" if bare == "image/jpg" else bare
 
 

@@ -10,10 +10,11 @@ import re
 from functools import partial
 from typing import Any
 
+from toolpool_shared.values import SURROGATE
+
 _ARGUMENT_KEYS = frozenset({"arguments", "input", "args"})
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class _Conflict(dict[str, Any]):
@@ -44,7 +45,7 @@ def load(text: str) -> Any:
 
 def load_all(text: str) -> list[tuple[int, Any]]:
     """The offset and the data of each document in `text`. Raises like `load` if any is broken."""
-    parser = _Parser(suspect=bool(_SURROGATE_ESCAPE.search(text) or (not text.isascii() and _SURROGATE.search(text))))
+    parser = _Parser(suspect=bool(_SURROGATE_ESCAPE.search(text) or (not text.isascii() and SURROGATE.search(text))))
     documents: list[tuple[int, Any]] = []
     start = _skip_space(text, 0)
     try:
@@ -148,7 +149,7 @@ def _is_faulty(data: Any) -> bool:
         return any(map(_is_faulty, data)) or any(map(_is_faulty, data.values()))
     if isinstance(data, list):
         return any(map(_is_faulty, data))
-    return isinstance(data, str) and _SURROGATE.search(data) is not None
+    return isinstance(data, str) and SURROGATE.search(data) is not None
 
 
 def _dump(data: Any) -> str:
@@ -159,4 +160,4 @@ def _dump(data: Any) -> str:
         return "[" + ",".join(map(_dump, data)) + "]"
     if isinstance(data, _Unreadable):
         return data.text
-    return json.dumps(data, ensure_ascii=isinstance(data, str) and _SURROGATE.search(data) is not None)
+    return json.dumps(data, ensure_ascii=isinstance(data, str) and SURROGATE.search(data) is not None)

@@ -10,7 +10,6 @@ from toolpool.formats._base import (
     RawCall,
     Turn,
     as_data,
-    clean,
     encoded,
     failed,
     id_of,
@@ -27,6 +26,7 @@ from toolpool.formats._schemas import plain_root
 from toolpool.formats._strict import ANTHROPIC, strict_schema
 from toolpool_shared.contract import Contract
 from toolpool_shared.results import File, Result
+from toolpool_shared.values import clean_text
 
 _EVENTS = ("message_start", "message_delta", "message_stop", "content_block_", "input_json")
 
@@ -47,7 +47,7 @@ def owns(entry: Node) -> bool:
 def read(entry: Node) -> RawCall | None:
     if entry.get("type") == "tool_use":
         toolset = entry.get("toolset_name")
-        echo = {"toolset_name": clean(toolset)} if isinstance(toolset, str) else None
+        echo = {"toolset_name": clean_text(toolset)} if isinstance(toolset, str) else None
         return new_call(entry.get("id"), entry.get("name"), entry.get("input"), echo)
     return malformed(entry, "a `tool_use` block") if resembles_call(entry) and not owns(entry) else None
 
@@ -82,14 +82,14 @@ def _block(file: File) -> Json | None:
         source = {"type": "text", "media_type": "text/plain", "data": file.data.decode(errors="replace")}
     else:
         return None
-    return {"type": "document", "source": source, **({"title": clean(file.name)} if file.name else {})}
+    return {"type": "document", "source": source, **({"title": clean_text(file.name)} if file.name else {})}
 
 
 def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]:
     return [
         {
             "name": contract.name,
-            "description": clean(contract.description),
+            "description": clean_text(contract.description),
             "input_schema": strict_schema(contract, ANTHROPIC) if strict else plain_root(contract),
             **({"strict": True} if strict else {}),
         }

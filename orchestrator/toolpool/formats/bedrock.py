@@ -11,7 +11,6 @@ from toolpool.formats._base import (
     RawCall,
     Turn,
     as_data,
-    clean,
     failed,
     id_of,
     listed,
@@ -27,6 +26,7 @@ from toolpool.formats._schemas import plain_root
 from toolpool.formats._strict import ANTHROPIC, strict_schema
 from toolpool_shared.contract import Contract
 from toolpool_shared.results import File, Result
+from toolpool_shared.values import clean_text
 
 _EVENTS = frozenset({"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop"})
 _DOCUMENTS = {
@@ -107,7 +107,7 @@ def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]
     for contract in contracts:
         spec: Json = {"name": contract.name}
         if contract.description:
-            spec["description"] = clean(contract.description)
+            spec["description"] = clean_text(contract.description)
         spec["inputSchema"] = {"json": strict_schema(contract, ANTHROPIC) if strict else plain_root(contract)}
         if strict:
             spec["strict"] = True

@@ -10,7 +10,6 @@ from toolpool.formats._base import (
     RawCall,
     Turn,
     as_data,
-    clean,
     encoded,
     failed,
     listed,
@@ -27,6 +26,7 @@ from toolpool.formats._base import (
 from toolpool.formats._schemas import inlined
 from toolpool_shared.contract import Contract
 from toolpool_shared.results import Result
+from toolpool_shared.values import clean_text
 
 _MEDIA_TYPES = frozenset({"image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain"})
 # The server holds numbers as doubles, and takes a `$ref` key for a reference to one of the response's files.
@@ -85,9 +85,9 @@ def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
             response = {"error": text_of(result)}
         else:
             response = {"output": text_of(result) if _UNSAFE_AS_DATA.search(result.text) else value_of(result)}
-        reply: Json = {"name": clean(call.name) or "unknown", "response": response}
+        reply: Json = {"name": clean_text(call.name) or "unknown", "response": response}
         if call.id is not None and call.id != "":
-            reply["id"] = clean(str(call.id))
+            reply["id"] = clean_text(str(call.id))
         if files := [file for file in result.files if media_type(file) in _MEDIA_TYPES]:
             reply["parts"] = [{"inlineData": {"mimeType": media_type(file), "data": encoded(file)}} for file in files]
         parts.append({"functionResponse": reply})
@@ -96,7 +96,11 @@ def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
 
 def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]:
     declarations = [
-        {"name": contract.name, "description": clean(contract.description), "parametersJsonSchema": inlined(contract)}
+        {
+            "name": contract.name,
+            "description": clean_text(contract.description),
+            "parametersJsonSchema": inlined(contract),
+        }
         for contract in contracts
     ]
     return [{"functionDeclarations": declarations}]

@@ -10,7 +10,6 @@ from toolpool.formats._base import (
     Node,
     RawCall,
     Turn,
-    clean,
     encoded,
     failed,
     id_of,
@@ -26,6 +25,7 @@ from toolpool.formats._base import (
 )
 from toolpool_shared.contract import Contract
 from toolpool_shared.results import File, Result
+from toolpool_shared.values import clean_text
 
 _STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _FINISH = "add all the chunks together, as in `full = full + chunk`"
@@ -86,7 +86,7 @@ def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
             {
                 "type": "tool",
                 "tool_call_id": id_of(call, result),
-                "name": clean(call.name),
+                "name": clean_text(call.name),
                 "content": [{"type": "text", "text": text}, *blocks] if blocks else text,
                 "status": "error" if failed(result) else "success",
             }

@@ -8,7 +8,6 @@ from toolpool.formats._base import (
     Node,
     RawCall,
     Turn,
-    clean,
     encoded,
     failed,
     malformed,
@@ -21,6 +20,7 @@ from toolpool.formats._base import (
 from toolpool.formats._schemas import inlined
 from toolpool_shared.contract import Contract, Policy
 from toolpool_shared.results import File, Result, Status
+from toolpool_shared.values import clean_text
 
 _INVALID_PARAMS = -32602
 
@@ -43,7 +43,7 @@ def read(entry: Node) -> RawCall:
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
     messages = []
     for call, result in pairs:
-        message: Json = {"jsonrpc": "2.0", "id": clean(call.id) if isinstance(call.id, str) else call.id}
+        message: Json = {"jsonrpc": "2.0", "id": clean_text(call.id) if isinstance(call.id, str) else call.id}
         if result.status is Status.UNKNOWN_TOOL:
             message["error"] = {"code": _INVALID_PARAMS, "message": text_of(result)}
         else:
@@ -66,7 +66,7 @@ def _block(file: File, place: str) -> Json:
     media = media_type(file)
     if media.startswith(("image/", "audio/")):
         return {"type": media.partition("/")[0], "data": encoded(file), "mimeType": media}
-    uri = "toolpool://files/" + quote(clean(f"{place}/{file.name or 'file'}"))
+    uri = "toolpool://files/" + quote(clean_text(f"{place}/{file.name or 'file'}"))
     return {"type": "resource", "resource": {"uri": uri, "mimeType": media, "blob": encoded(file)}}
 
 
@@ -75,7 +75,7 @@ def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]
     return [
         {
             "name": contract.name,
-            "description": clean(contract.description),
+            "description": clean_text(contract.description),
             "inputSchema": inlined(contract),
             "annotations": _hints(contract.policy),
         }

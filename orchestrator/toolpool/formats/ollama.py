@@ -10,7 +10,6 @@ from toolpool.formats._base import (
     Node,
     RawCall,
     Turn,
-    clean,
     encoded,
     media_type,
     streamed,
@@ -20,6 +19,7 @@ from toolpool.formats._base import (
 from toolpool.formats._schemas import noted, plain_root
 from toolpool_shared.contract import Contract
 from toolpool_shared.results import Result
+from toolpool_shared.values import clean_text
 
 # All that the Python client passes on of a parameter.
 _KEPT = ("type", "items", "description", "enum")
@@ -51,9 +51,9 @@ def messages_in(response: Any) -> list[Any]:
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
     messages = []
     for call, result in pairs:
-        message: Json = {"role": "tool", "tool_name": clean(call.name), "content": text_of(result)}
+        message: Json = {"role": "tool", "tool_name": clean_text(call.name), "content": text_of(result)}
         if call.id:
-            message["tool_call_id"] = clean(str(call.id))
+            message["tool_call_id"] = clean_text(str(call.id))
         if images := [encoded(file) for file in result.files if file.data and media_type(file) in IMAGE_TYPES]:
             message["images"] = images
         messages.append(message)
@@ -65,7 +65,7 @@ def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]
     for contract in contracts:
         schema = plain_root(contract)
         schema["properties"] = {name: _parameter(each) for name, each in schema["properties"].items()}
-        function = {"name": contract.name, "description": clean(contract.description), "parameters": schema}
+        function = {"name": contract.name, "description": clean_text(contract.description), "parameters": schema}
         tools.append({"type": "function", "function": function})
     return tools
 

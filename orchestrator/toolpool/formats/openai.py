@@ -9,7 +9,6 @@ from toolpool.formats._base import (
     RawCall,
     Turn,
     as_data,
-    clean,
     id_of,
     kind_of,
     listed,
@@ -26,6 +25,7 @@ from toolpool.formats._strict import OPENAI, strict_schema
 from toolpool_shared.contract import Contract
 from toolpool_shared.errors import UsageError
 from toolpool_shared.results import Result
+from toolpool_shared.values import clean_text
 
 _FINISH = "with the OpenAI SDK, `stream.get_final_completion()`"
 
@@ -104,7 +104,7 @@ def messages_in(response: Any) -> list[Any]:
 
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
     return [
-        {"role": "function", "name": clean(call.name), "content": text_of(result)}
+        {"role": "function", "name": clean_text(call.name), "content": text_of(result)}
         if call.echo and call.echo.get("legacy")
         else {"role": "tool", "tool_call_id": id_of(call, result), "content": text_of(result)}
         for call, result in pairs
@@ -116,7 +116,7 @@ def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]
 
 
 def function_of(contract: Contract, strict: bool) -> Json:
-    function = {"name": contract.name, "description": clean(contract.description)}
+    function = {"name": contract.name, "description": clean_text(contract.description)}
     if strict:
         return {**function, "parameters": strict_schema(contract, OPENAI), "strict": True}
     return {**function, "parameters": plain_root(contract)}

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from toolpool.formats._base import Json, Node, RawCall, Turn, clean, malformed, new_call, text_of
+from toolpool.formats._base import Json, Node, RawCall, Turn, malformed, new_call, text_of
 from toolpool.formats._schemas import inlined
 from toolpool_shared.contract import Contract
 from toolpool_shared.results import Result
+from toolpool_shared.values import clean_text
 
 
 def unwrap(node: Node) -> Turn | None:
@@ -26,8 +27,8 @@ def read(entry: Node) -> RawCall:
 def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
     return [
         {
-            **({} if call.id is None else {"id": clean(call.id) if isinstance(call.id, str) else call.id}),
-            "name": clean(call.name),
+            **({} if call.id is None else {"id": clean_text(call.id) if isinstance(call.id, str) else call.id}),
+            "name": clean_text(call.name),
             "status": result.status.value,
             "content": text_of(result),
         }
@@ -37,6 +38,6 @@ def write_messages(pairs: Sequence[tuple[RawCall, Result]]) -> list[Json]:
 
 def write_definitions(contracts: Sequence[Contract], strict: bool) -> list[Json]:
     return [
-        {"name": contract.name, "description": clean(contract.description), "parameters": inlined(contract)}
+        {"name": contract.name, "description": clean_text(contract.description), "parameters": inlined(contract)}
         for contract in contracts
     ]

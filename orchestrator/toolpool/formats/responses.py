@@ -12,7 +12,6 @@ from toolpool.formats._base import (
     RawCall,
     Turn,
     as_data,
-    clean,
     encoded,
     id_of,
     kind_of,
@@ -30,6 +29,7 @@ from toolpool.formats.openai import function_of
 from toolpool_shared.contract import Contract
 from toolpool_shared.errors import UsageError
 from toolpool_shared.results import File, Result
+from toolpool_shared.values import clean_text
 
 _FOR_THE_CLIENT = frozenset(
     {"custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call", "mcp_approval_request"}
@@ -73,7 +73,7 @@ def read(entry: Node) -> RawCall | None:
         return malformed(entry, "a `function_call` item") if resembles_call(entry) else None
     local_shell = kind == "shell_call" and kind_of(view(entry.get("environment"))) in ("", "local")
     if kind in _FOR_THE_CLIENT or local_shell or entry.get("execution") == "client":
-        kind = clean(kind)
+        kind = clean_text(kind)
         return not_a_function(id, entry.get("name"), kind, {"type": kind, **(_caller(entry) or {})})
     return None
 
@@ -83,7 +83,7 @@ def _caller(entry: Node) -> Json | None:
     caller = view(entry.get("caller"))
     if caller.get("type") != "program":
         return None
-    return {"caller": {"type": "program", "caller_id": clean(str(caller.get("caller_id")))}}
+    return {"caller": {"type": "program", "caller_id": clean_text(str(caller.get("caller_id")))}}
 
 
 def messages_in(response: Any) -> list[Any]:
@@ -136,7 +136,7 @@ def _part(file: File) -> Json | None:
     if media in IMAGE_TYPES:
         return {"type": "input_image", "image_url": f"data:{media};base64,{encoded(file)}"}
     if media == "application/pdf" or media.startswith("text/"):
-        name = clean(file.name or f"file{mimetypes.guess_extension(media) or '.txt'}")
+        name = clean_text(file.name or f"file{mimetypes.guess_extension(media) or '.txt'}")
         return {"type": "input_file", "filename": name, "file_data": f"data:{media};base64,{encoded(file)}"}
     return None
 

@@ -146,8 +146,8 @@ class Ledger:
         request = {"id": call_id, "token": token_hex(8), "by": by, "happened": happened, "body": FIRST_BLOB}
         return dict(await self._change("resolve", request, [body]))
 
-    async def watch(self, inbox: str, turns: Sequence[tuple[str, str]]) -> list[Any]:
-        return list(await self._run("watch", {"inbox": inbox, "turns": turns}))
+    async def watch(self, inbox: str, batch_id: str, wants: str) -> dict[str, int] | None:
+        return await self._run("watch", {"inbox": inbox, "batch": batch_id, "wants": wants}) or None
 
     async def listen(self, inbox: str) -> list[bytes]:
         """Waits up to a second for news."""
