@@ -130,7 +130,7 @@ class Dispatcher:
             grants, copied = await self._ledger.admit(request, blobs, effects=effects)
         except Exception as error:
             log.error("admission_failed", error=repr(error))
-            grants, copied = [False] * len(attempts), False
+            grants, copied = [False] * len(attempts), True
         if not copied:
             log.warning("effects_held_back", cause="too few replicas confirmed their start")
         tracing = self._ledger.tracing.enabled
