@@ -202,15 +202,16 @@ class Dispatcher:
         attempt.ended = True
         if attempt.timer:
             attempt.timer.cancel()
+        refilling = False
         if outcome.kind == "ok" and attempt.served.inherits and self._may_inherit(attempt):
             attempt.heir = f"{attempt.token.partition('.')[0]}.h{next(self._heirs)}"  # Its room is kept for the heir.
         else:
-            self._intake.free(attempt.served.lane)
+            refilling = self._intake.free(attempt.served.lane)
         # What a stopped tool says may be half of it. Only an effect's return still counts: it happened.
         counts = outcome.kind == "unstarted" or (outcome.kind == "ok" and attempt.served.policy.effect)
         if attempt.stopping and not counts:
             outcome = Outcome(attempt.stopping, detail=outcome.detail)
-        self._reporter.report(attempt, outcome)
+        self._reporter.report(attempt, outcome, refilling=refilling)
         if outcome.kind != "unstarted":
             self._journal.add(attempt, outcome)
 

@@ -69,11 +69,14 @@ class Intake:
             self._used[lane] += 1
             self.taken += 1
 
-    def free(self, lane: LaneName) -> None:
+    def free(self, lane: LaneName) -> bool:
+        """Returns whether this lets a full lane fetch again."""
         with self._changed:
+            was_full = self._room(lane) <= 0 and not (self.closed or lane in self._shut)
             self._used[lane] -= 1
             self.taken -= 1
             self._offer(lane)
+        return was_full
 
     def shut(self, lane: LaneName, shut: bool) -> None:
         with self._changed:

@@ -19,10 +19,17 @@ from toolpool_workers.outcomes import Outcome, scrub
 _INTERIM = ("progress", "started", "overrun")
 _MAX_PROGRESS = 1000
 _MAX_EXPRESS = 4
+_HOLD_SECONDS = 0.002
 
 
 def _number(value: object) -> float | None:
     return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _can_wait(attempt: Attempt, outcome: Outcome) -> bool:
+    """Whether the report settles no key, frees no slot, and tells no breaker or pause anything."""
+    policy = attempt.served.policy
+    return outcome.kind == "ok" and not (policy.effect or policy.limits or policy.breaker)
 
 
 class Reporter:
@@ -33,14 +40,27 @@ class Reporter:
         self._reported = reported
         self._batcher: Batcher[tuple[Attempt, Outcome, int]] = Batcher(self._send)
         self._express: set[asyncio.Task[None]] = set()
+        self._held: list[tuple[Attempt, Outcome, int]] = []
 
-    def report(self, attempt: Attempt, outcome: Outcome) -> None:
+    def report(self, attempt: Attempt, outcome: Outcome, *, refilling: bool = False) -> None:
+        """`refilling`: a full worker has room again. That stands idle until its fetch is answered, which goes first."""
         item = attempt, outcome, attempt.progress_count
+        if (refilling or self._held) and _can_wait(attempt, outcome):
+            if not self._held:
+                asyncio.get_running_loop().call_later(_HOLD_SECONDS, self._release)
+            self._held.append(item)
+            return
+        self._release()
         if attempt.heir and self._batcher.idle and len(self._express) < _MAX_EXPRESS:
             # Its slot stands idle until the reply comes, so it waits for no other report.
             start_task(self._express, self._send([item]))
         else:
             self._batcher.add(item, len(outcome.body or b""))
+
+    def _release(self) -> None:
+        held, self._held = self._held, []
+        for item in held:
+            self._batcher.add(item, len(item[1].body or b""))
 
     def progress(self, attempt: Attempt, message: object, done: object, total: object) -> None:
         if attempt.granted and not attempt.ended and attempt.progress_count < _MAX_PROGRESS:
