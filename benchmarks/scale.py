@@ -39,13 +39,17 @@ def workers(options):
 
 
 def large_turns(options):
+    def stored():
+        # The server's total also moves with its buffers, by a good part of what a small turn takes.
+        return sum(client.memory_usage(key, samples=0) or 0 for key in set(client.scan_iter()))
+
     def memory(size):
-        before = client.info("memory")["used_memory_dataset"]
+        before = stored()
         tracemalloc.start()
         rig.timed_turn(pool, "noop", size)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return peak, client.info("memory")["used_memory_dataset"] - before
+        return peak, stored() - before
 
     with rig.cluster() as cluster:
         cluster.worker(module=rig.TOOLS)
