@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tests.ledger.rig import PREFIX
 from tests.ledger.tools import KEY_TTL, LEASE, RETRIES, SIZES, TIMEOUT
+from toolpool_shared.model.stored import read_steps
 
 # What an attempt says when it knows that nothing happened.
 HARMLESS = ("rejected", "retry", "unstarted")
@@ -236,9 +237,9 @@ class Model:
                 facts.first, facts.state, facts.wait = first, record.get("state"), record.get("wait")
                 facts.reconciling = "reconciling" in record
                 # A call can park and be woken within one script, which only its history shows.
-                steps = record.get("history", ())
+                steps = read_steps(record.get("history", ()))
                 facts.parkings = sum(step[1] == "parked" and step[2] in SIZES for step in steps)
-                facts.was_unknown |= any(step[1:] == ["result", "outcome_unknown"] for step in steps)
+                facts.was_unknown |= any(step[1:] == ("result", "outcome_unknown") for step in steps)
                 assert first or facts.state not in ("done", "unknown")
                 verdict, body = later or first or ({"status": None}, None)
                 value = body and body.get("value")

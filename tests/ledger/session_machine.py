@@ -160,7 +160,7 @@ class SessionMachine(RuleBasedStateMachine):
             if earlier is call:
                 return
             record = self.record(earlier)
-            stepped_out = earlier.turn.width or any(line[2:] == ["key"] for line in record.get("history", ()))
+            stepped_out = earlier.turn.width or any(line.endswith(" parked key") for line in record.get("history", ()))
             if self.sessions[earlier] == self.sessions[call] and not stepped_out:
                 assert record.get("answer"), "a session's calls ran out of order"
 

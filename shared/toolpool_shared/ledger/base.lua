@@ -8,7 +8,8 @@ local clock = redis_call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local find, format, match, sub = string.find, string.format, string.match, string.sub
 
-local function split_id(id) return match(id, '^(.*)%-(%d+)$') end
+-- A batch's id has 28 digits, and a call's has its index behind that.
+local function split_id(id) return #id > 29 and sub(id, 1, 28), sub(id, 30) end
 
 local function append(lists, name, first, second)
   local list = lists[name] or {}

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
+from functools import lru_cache
 from typing import Any, Literal, NotRequired, TypedDict
 
 FORMAT_VERSION = 2
@@ -132,6 +133,7 @@ def digest(*parts: str | bytes | None, length: int = 32) -> str:
 
 
 @lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def tenant_hash(tenant: str | None) -> str:
     return digest(tenant, length=16)
 

@@ -4,12 +4,16 @@ This is stored data: add fields, but never change one. Times are milliseconds on
 false, zero or empty may be absent.
 """
 
+from collections.abc import Iterable
 from typing import Literal, NotRequired, Required, TypedDict
 
 from toolpool_shared.model.records import Body, Effect
 
-# Milliseconds after the turn's submission, what happened, and perhaps a detail.
-HistoryLine = tuple[int, str] | tuple[int, str, str]
+
+def read_steps(history: Iterable[str]) -> list[tuple[int, str, str | None]]:
+    """Each line has the milliseconds since the turn's submission, what happened, and perhaps a detail."""
+    lines = (line.split(" ", 2) for line in history)
+    return [(int(at), kind, detail[0] if detail else None) for at, kind, *detail in lines]
 
 
 class TurnMeta(TypedDict, total=False):
@@ -102,7 +106,7 @@ class CallRecord(TypedDict, total=False):
     state: Literal["queued", "parked", "awaiting_approval", "running", "waiting", "done", "unknown"]  # once it is fed
     wait: Literal["turn", "key", "limit", "retry", "reconcile", "session"]  # what it is parked for
     answer: str  # the status of its latest result
-    history: list[HistoryLine]
+    history: list[str]  # as `read_steps` takes it
     timer: bool  # it has one in `timers`
     cancelled: bool
     in_window: Literal[True, "leaving"]  # it has a place of `max_parallel`; "leaving" until its tool stops

@@ -20,6 +20,7 @@ from pydantic_core import to_json
 
 from toolpool_shared import __version__
 from toolpool_shared.model.records import Head, Plan, Spec, index_of
+from toolpool_shared.model.stored import read_steps
 from toolpool_shared.redaction import MASK, conceal_data, redact
 from toolpool_shared.telemetry.propagation import is_made_up, random_span_id, turn_context
 
@@ -221,16 +222,17 @@ class Tracing:
         """Spans for a turn that the ledger had no room for."""
         if not plan.head.get("traced"):
             return
-        at, trace, history = time.time_ns() // 10**6, plan.head["trace"], [[0, "result"]]
+        at, trace, history = time.time_ns() // 10**6, plan.head["trace"], ["0 result"]
         calls = enumerate(zip(plan.specs, verdicts, strict=True))
         self.record_ended([[[f"{plan.id}-{i}", trace, at, verdict, history], spec] for i, (spec, verdict) in calls])
 
     def _end_call(
-        self, spec: Spec | None, call_id: str, parent: str, at: int, verdict: dict[str, Any], history: list[Any]
+        self, spec: Spec | None, call_id: str, parent: str, at: int, verdict: dict[str, Any], lines: list[str]
     ) -> None:
         span = self.open.pop(call_id, None) if spec is None else self._start_call(call_id, parent, spec, at * 10**6)
         if span is None or not span.is_recording():
             return
+        history = read_steps(lines)
         ok, queued = verdict["status"] == "ok", history[0][0] / 1000
         eventful = len(history) > 2 or history[0][0] >= _NOTABLE_WAIT_MS
         if self.shortcut and type(span) is _LazySpan and ok and not eventful and "real" not in vars(span):
@@ -255,10 +257,9 @@ class Tracing:
 def phases(history: list[Any]) -> list[tuple[str, int, int, dict[str, Any]]]:
     """Where a call's time went, from its history of [milliseconds, kind, detail]: name, from, to, attributes."""
     found, attempts = [], 0
-    name: str | None = "waiting for max_parallel" if history and history[0][2:] == ["max_parallel"] else "queued"
+    name: str | None = "waiting for max_parallel" if history and history[0][2] == "max_parallel" else "queued"
     began, attributes = 0, dict[str, Any]()
-    for at, kind, *rest in history:
-        detail = rest[0] if rest else None
+    for at, kind, detail in history:
         if (detail == "pending" and kind == "result") or kind == "callback":
             continue
         if name:

@@ -14,6 +14,7 @@ from toolpool_shared.ledger.records.reader import Reader, Turn, missing
 from toolpool_shared.model.answers import reference_in
 from toolpool_shared.model.records import Reference
 from toolpool_shared.model.results import File
+from toolpool_shared.model.stored import read_steps
 from toolpool_shared.telemetry.logs import log
 
 if TYPE_CHECKING:
@@ -84,7 +85,8 @@ class WholeReader(Reader):
         with suppress(NotFound):
             turn, index = await self.find(call_id, "call")
             ((call,),) = await self.fields(turn, "c", [index])
-            ends = (at for at, *step in call.get("history", ()) if step[0] == "result" and step[1:] != ["pending"])
+            steps = read_steps(call.get("history", ()))
+            ends = (at for at, kind, detail in steps if kind == "result" and detail != "pending")
             age = time.time() * 1000 - turn.meta["at"] - next(ends, 0)
             is_over = call.get("state") in ("done", "unknown")
             return isinstance(turn, Copied) or (is_over and age > STAY_MILLISECONDS / 2)

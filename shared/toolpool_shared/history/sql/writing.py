@@ -50,7 +50,7 @@ def _call_rows(copy: Copy, beginnings: Mapping[str, str], *, is_sqlite: bool) ->
             hashes = words.of_call(spec, {"text": beginnings.get(path)}) | {words.PARTIAL}
         else:
             hashes = set() if "erased" in call else words.of_call(spec, body)
-        took = steps[-1][0] if (steps := call.get("history")) and steps[-1][0] > 0 else 0
+        took = max(int(steps[-1].partition(" ")[0]), 0) if (steps := call.get("history")) else 0
         # fmt: off
         rows.append((
             id, index, f"{id}-{index}", parent, created_at, took, tenant, user, turn,

@@ -8,7 +8,7 @@ local function plain(name) return type(name) == 'string' and string.lower(match(
 
 -- A decider without a tenant may be that user of any tenant.
 function approvals.is_own(call, decider)
-  local caller = audit.caller(call.turn)
+  local caller = turns.head(call.turn)
   return plain(caller.user) == plain(decider.user) and (not decider.tenant or caller.tenant == decider.tenant)
 end
 

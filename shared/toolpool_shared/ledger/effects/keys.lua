@@ -89,7 +89,7 @@ end
 -- For a result that has to outlast its turn. With no `life`, it lasts for good.
 function keys.copy_result(call, life)
   local key, answer = P .. 'result:' .. call.id, calls.field(call, 'l') or calls.field(call, 'r')
-  redis_call('SET', key, '[{"whose":"' .. turns.whose(call.turn.key, call.turn.meta) .. '",' .. sub(answer, 3))
+  redis_call('SET', key, '[{"whose":"' .. turns.whose(call.turn) .. '",' .. sub(answer, 3))
   if life then redis_call('PEXPIRE', key, life) end
   memory.note_results(key, #answer)
 end

@@ -150,8 +150,10 @@ class Migration:
             commands.append(("HSETNX", "runs", run, meta["at"] + round(ttl * 1000)))
         if call.get("owner"):
             meta["keys"] = True
+        if "history" in call:
+            call["history"] = [" ".join(map(str, line)) for line in call["history"]]
         if call.get("state") == "done" and call.get("answer") == "ok":  # Any other may be retried.
-            return commands
+            return [*commands, ("HSET", key, f"c{index}", to_json(call))]
         if effect := call.get("effect") or spec.get("effect"):
             commands += await self._effect(id, call, effect, spec["tool"], head, meta["keep"])
         if "spellings" in call:  # It waits to hear how another call's doubt ends.

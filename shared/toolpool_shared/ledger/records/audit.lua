@@ -1,7 +1,7 @@
 -- The feed of changes: a stream, written by the script that makes the change. An entry's id is its time and its
 -- number, and the numbers have no holes, so a reader can tell how many it has missed.
 local audit = { DEFAULT_MOST = '100000' }
-local entries, shown, callers = {}, {}, {}
+local entries, shown = {}, {}
 
 -- `about` may hold `by`, `tenant`, `tool`, `call_id` and `detail`. `arguments` is JSON text that Python has masked.
 function audit.add(kind, about, arguments)
@@ -10,17 +10,8 @@ function audit.add(kind, about, arguments)
   shown[#entries] = arguments or ''
 end
 
--- The turn's tenant and user, as text. A damaged turn has neither, and its calls can still end.
-function audit.caller(turn)
-  if not callers[turn.id] then
-    local readable, head = pcall(decode, turn.fields.head or redis_call('HGET', turn.key, 'head'))
-    callers[turn.id] = readable and type(head) == 'table' and head or {}
-  end
-  return callers[turn.id]
-end
-
 function audit.of_call(kind, call, by, detail)
-  local caller = audit.caller(call.turn)
+  local caller = turns.head(call.turn)
   detail = detail or {}
   if caller.user then detail.user = caller.user end
   if caller.turn then detail.turn = caller.turn end

@@ -26,20 +26,21 @@ function calls.load(id)
   return turn and calls.at(turn, index) or nil
 end
 
--- Reads the calls of many operations with one command per turn, and sets `call` on each.
+-- Reads the calls of many operations with one command per turn. Returns them by id.
 function calls.load_for(operations)
-  local by_turn = {}
-  for _, op in ipairs(operations) do
-    op.batch, op.index = split_id(op.id)
-    append(by_turn, op.batch, op)
-  end
-  for batch, ops in pairs(by_turn) do
+  local by_turn, found = {}, {}
+  for i = 1, #operations do append(by_turn, split_id(operations[i].id)) end
+  for batch, places in pairs(by_turn) do
     local fields = {}
-    for i = 1, #ops do fields[i] = 'c' .. ops[i].index end
+    for i = 1, #places do fields[i] = 'c' .. places[i] end
     local stored = redis_call('HMGET', P .. 'turn:' .. batch, 'meta', unpack(fields))
     local turn = turns.load(batch, stored[1])
-    for i = 1, turn and #ops or 0 do ops[i].call = calls.at(turn, ops[i].index, stored[i + 1]) end
+    for i = 1, turn and #places or 0 do
+      local call = calls.at(turn, places[i], stored[i + 1])
+      if call then found[call.id] = call end
+    end
   end
+  return found
 end
 
 -- Sets one of the call's other fields in the turn's hash: `s` spec, `r` answer, `l` later result or `x` traceback.
@@ -51,9 +52,10 @@ end
 
 -- Adds a line to the call's history. A long one keeps its start and its end.
 function calls.record(call, kind, detail)
-  local history = call.history or {}
+  local turn, history = call.turn, call.history or {}
+  turn.age = turn.age or format('%d ', now - turn.meta.at)
   if #history >= calls.MAX_HISTORY then table.remove(history, calls.MAX_HISTORY / 2) end
-  call.history, history[#history + 1] = history, { now - call.turn.meta.at, kind, detail }
+  call.history, history[#history + 1] = history, detail and turn.age .. kind .. ' ' .. detail or turn.age .. kind
 end
 
 function calls.park(call, wait, till)

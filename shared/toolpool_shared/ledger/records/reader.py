@@ -16,7 +16,7 @@ from toolpool_shared.model.answers import UNREADABLE, build_result, reference_in
 from toolpool_shared.model.contract import Contract, Policy
 from toolpool_shared.model.records import Head, Spec, split_id, trace_id_of
 from toolpool_shared.model.results import Call, CallState, Event, Result, Step
-from toolpool_shared.model.stored import CallRecord, StoredAnswer, TurnMeta
+from toolpool_shared.model.stored import CallRecord, StoredAnswer, TurnMeta, read_steps
 from toolpool_shared.sealing import Seal
 from toolpool_shared.telemetry.logs import log
 
@@ -222,7 +222,7 @@ class Reader:
             first, later = answers or (_status_alone(call), None)
             if reference_in(later or first):
                 first, later = _status_alone(call), None
-            steps = [(0, "submitted"), *call.get("history", ())]
+            steps = read_steps(("0 submitted", *call.get("history", ())))
             calls.append(
                 Call(
                     id=f"{turn.id}-{index}",
@@ -238,9 +238,7 @@ class Reader:
                     parent_id=turn.head.get("parent"),
                     decided_by=call.get("by"),
                     result=turn.result(index, spec, later or first, None) if first else None,
-                    history=tuple(
-                        Step(at=moment(at), kind=kind, detail=(rest or [None])[0]) for at, kind, *rest in steps
-                    ),
+                    history=tuple(Step(at=moment(at), kind=kind, detail=detail) for at, kind, detail in steps),
                     traceback=traceback,
                     erased=call.get("erased", False),
                     approvers=policy.approvers,

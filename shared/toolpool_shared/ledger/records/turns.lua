@@ -1,8 +1,13 @@
 -- Turns are read once per script, changed in memory, and written once by `commit`. model/stored.py has their fields.
 local turns = { loaded = {}, by_id = {} }
 
+-- One that is only to be read.
+function turns.view(batch, meta)
+  return { id = batch, key = P .. 'turn:' .. batch, meta = meta, calls = {}, fields = {}, events = {} }
+end
+
 function turns.adopt(batch, meta)
-  local turn = { id = batch, key = P .. 'turn:' .. batch, meta = meta, calls = {}, fields = {}, events = {} }
+  local turn = turns.view(batch, meta)
   turns.by_id[batch] = turn
   turns.loaded[#turns.loaded + 1] = turn
   return turn
@@ -22,10 +27,19 @@ end
 -- Takes that many numbers of the sequence which orders calls and parties. Returns the last.
 function turns.sequence(count) return redis_call('HINCRBY', STATE, 'sequence', count) end
 
+-- A damaged turn's is empty, and its calls can still end.
+function turns.head(turn)
+  if not turn.head then
+    local readable, head = pcall(decode, turn.fields.head or redis_call('HGET', turn.key, 'head'))
+    turn.head = readable and type(head) == 'table' and head or {}
+  end
+  return turn.head
+end
+
 -- Hashes of its tenant and user, by which an erasure finds the results that outlast a turn.
-function turns.whose(key, meta)
-  local readable, head = pcall(decode, redis_call('HGET', key, 'head'))
-  return meta.tenant .. ' ' .. (readable and head.user and redis.sha1hex(head.user) or '')
+function turns.whose(turn)
+  local user = turns.head(turn).user
+  return turn.meta.tenant .. ' ' .. (user and redis.sha1hex(user) or '')
 end
 
 function turns.emit(turn, event) turn.events[#turn.events + 1] = event end

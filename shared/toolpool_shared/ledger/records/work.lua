@@ -15,7 +15,7 @@ function work.count(name, by) work.counts[name] = (work.counts[name] or 0) + by 
 
 -- Something for the sender of this script to log.
 function work.notice(event, call)
-  local trace_id = sub(audit.caller(call.turn).trace or '', 4, 35)
+  local trace_id = sub(turns.head(call.turn).trace or '', 4, 35)
   work.notices[#work.notices + 1] = { event, call.id, call.tool or '', trace_id }
 end
 

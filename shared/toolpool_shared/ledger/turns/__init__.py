@@ -74,14 +74,14 @@ def describe(ledger: Ledger, plan: Plan, specs: list[bytes], blobs: list[bytes])
     }
     if "parent" in plan.head:
         meta |= {"parent": plan.head["parent"], "waits": True, "kept": "asked" in plan.head or None}
-    repairs = Counter(f"{spec['tool']}|{kind}" for spec in plan.specs for kind in spec.get("repairs", ()))
+    repairs = [f"{spec['tool']}|{kind}" for spec in plan.specs if "repairs" in spec for kind in spec["repairs"]]
     described = {
         "id": plan.id,
         "forced": plan.forced or None,
         "meta": present(meta),
         "calls": plan.calls[: len(specs)],
         "staged": len(plan.calls) - len(specs),
-        "repairs": repairs or None,
+        "repairs": Counter(repairs) if repairs else None,
         "head": add_blob(blobs, to_json(plan.head)),
         "secrets": add_blob(blobs, to_json(plan.secrets)) if plan.secrets else None,
         "chord": add_blob(blobs, plan.chord) if plan.chord else None,

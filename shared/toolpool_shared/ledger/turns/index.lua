@@ -1,6 +1,6 @@
--- Finds turns by tenant, name, tool and status. `commit` only says which turns have changed, and the sweep or the next
--- listing files them. The index holds `<term><batch>` for each term. A closed turn also has a card,
--- `*<batch><its terms>`, by which they are removed once it has expired. An open one is in `turns:open` instead.
+-- Finds turns by tenant, name, tool and status. `commit` files a turn as it closes. Of others it only says that they have
+-- changed, and the sweep or the next listing files them. The index holds `<term><batch>` for each term. A closed turn also
+-- has a card, `*<batch><its terms>`, by which they are removed once it has expired. An open one is in `turns:open`.
 local index = { KEY = P .. 'index', ENDS = P .. 'index:ends', UNFILED = P .. 'index:unfiled', PIECE = 100, TERM = 10 }
 local hashed = {}
 
@@ -26,17 +26,23 @@ function index.each_record(key, size, act)
 end
 
 -- A turn's statuses count once it has closed.
-function index.terms_of(key, meta, head)
-  local terms = { [head.tenant and 'tenant ' .. head.tenant or 'no tenant'] = true }
+function index.terms_of(turn)
+  local head, closed, unseen = turns.head(turn), turn.meta.retired, turn.meta.size
+  local terms, last_tool, last_status = { [head.tenant and 'tenant ' .. head.tenant or 'no tenant'] = true }, nil, nil
   if head.turn then terms['turn ' .. head.turn] = true end
   if head.parent then terms['parent ' .. head.parent] = true end
-  local last_tool, last_status
-  index.each_record(key, meta.size, function(record)
-    local tool, status = index.text_field(record, '"tool":"'), meta.retired and index.text_field(record, '"answer":"')
+  local function add(tool, status)
     if tool == last_tool and status == last_status then return end
     terms['tool ' .. tool], last_tool, last_status = true, tool, status
     if status then terms['status ' .. status] = true end
     if status and status ~= 'ok' then terms['status ' .. status .. ' ' .. tool] = true end
+  end
+  for _, call in pairs(turn.calls) do
+    add(call.tool or '', closed and call.answer)
+    unseen = unseen - 1
+  end
+  index.each_record(turn.key, unseen > 0 and turn.meta.size or 0, function(record)
+    add(index.text_field(record, '"tool":"'), closed and index.text_field(record, '"answer":"'))
   end)
   return terms
 end
@@ -50,40 +56,46 @@ function index.remove(batch)
   redis_call('ZREM', index.ENDS, batch)
 end
 
-function index.file(batch, additions)
-  local key, card = P .. 'turn:' .. batch, '*' .. batch
-  local stored = redis_call('HMGET', key, 'meta', 'head')
-  index.remove(batch)
-  if not stored[1] then return end
-  local meta = decode(stored[1])
-  for text in pairs(index.terms_of(key, meta, decode(stored[2]))) do
-    card = card .. index.term(text)
-    append(additions, index.KEY, '0', index.term(text) .. batch)
+-- Adds the members for `index.KEY` and `index.ENDS` to those lists. `life` is how long a closed turn has left.
+function index.file(batch, turn, life, members, ends)
+  local card, size = '*' .. batch, #members
+  for text in pairs(index.terms_of(turn)) do
+    local term = index.term(text)
+    card, members[size + 1], members[size + 2], size = card .. term, '0', term .. batch, size + 2
   end
-  if not meta.retired then return end
-  local left = redis_call('PTTL', key)
-  append(additions, index.KEY, '0', card)
-  append(additions, index.ENDS, now + (left < 0 and meta.keep or left) + 1, batch)
+  if not turn.meta.retired then return end
+  members[size + 1], members[size + 2] = '0', card
+  ends[#ends + 1], ends[#ends + 2] = now + life + 1, batch
 end
 
--- Of turns that have just closed, those that were filed while open get their cards at once, before they can expire.
+local function refile(batch, members, ends)
+  local key = P .. 'turn:' .. batch
+  local stored, left = redis_call('HGET', key, 'meta'), redis_call('PTTL', key)
+  index.remove(batch)
+  local meta = stored and decode(stored)
+  if meta then index.file(batch, turns.view(batch, meta), left < 0 and meta.keep or left, members, ends) end
+end
+
 function index.close(batches)
-  local additions = {}
+  local members, ends = {}, {}
   for _, batch in ipairs(batches) do
-    if redis_call('SISMEMBER', index.UNFILED, batch) == 0 then work.isolated(index.file, batch, additions) end
+    work.isolated(index.file, batch, turns.by_id[batch], turns.by_id[batch].meta.keep, members, ends)
   end
-  for key, members in pairs(additions) do in_bulk('ZADD', key, members) end
+  in_bulk('SREM', index.UNFILED, batches)
+  in_bulk('ZADD', index.KEY, members)
+  in_bulk('ZADD', index.ENDS, ends)
 end
 
 -- Does one piece of the work. Returns whether the index is now complete.
 function index.update()
   local expired = redis_call('ZRANGEBYSCORE', index.ENDS, '-inf', now, 'LIMIT', 0, index.PIECE)
   in_bulk('SADD', index.UNFILED, expired)
-  local batches, additions, left = redis_call('SPOP', index.UNFILED, 2 * index.PIECE), {}, {}
+  local batches, members, ends, left = redis_call('SPOP', index.UNFILED, 2 * index.PIECE), {}, {}, {}
   for _, batch in ipairs(batches) do
-    if work.budget > 0 then work.isolated(index.file, batch, additions) else left[#left + 1] = batch end
+    if work.budget > 0 then work.isolated(refile, batch, members, ends) else left[#left + 1] = batch end
   end
-  for key, members in pairs(additions) do in_bulk('ZADD', key, members) end
+  in_bulk('ZADD', index.KEY, members)
+  in_bulk('ZADD', index.ENDS, ends)
   in_bulk('SADD', index.UNFILED, left)
   return #batches < index.PIECE and not left[1]
 end

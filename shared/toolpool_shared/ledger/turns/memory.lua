@@ -14,7 +14,8 @@ local promised, dropped = 0, 0 -- bytes of results that `commit` has yet to writ
 function memory.measure()
   local info = redis.pcall('INFO', 'memory')
   local function field(name)
-    return type(info) == 'string' and tonumber(match(info, '\n' .. name .. ':(%d+)')) or nil
+    local _, last = find(type(info) == 'string' and info or '', '\n' .. name .. ':', 1, true)
+    return last and tonumber(match(info, '^%d+', last + 1))
   end
   most = field('maxmemory')
   -- Redis leaves the buffers of its append-only file and its replicas out of the limit too.
@@ -64,7 +65,7 @@ function memory.delete(batch, meta)
   for _, field in ipairs(redis_call('HKEYS', key)) do
     if kept[field] then size = size + redis_call('HSTRLEN', key, field) else doomed[#doomed + 1] = field end
   end
-  redis_call('HSET', key, 'whose', turns.whose(key, meta))
+  redis_call('HSET', key, 'whose', turns.whose(turns.view(batch, meta)))
   in_bulk('HDEL', key, doomed)
   memory.note_results(key, size)
   return size

@@ -4,13 +4,12 @@
 --   Or false for all, if the catalogue has changed since the worker drew up the rules
 if request.revision ~= catalogue.revision() then return commit.run(false) end
 
-calls.load_for(request.calls)
-local leases, replies, kept, dropped = {}, {}, {}, {}
+local found, leases, replies, kept, dropped = calls.load_for(request.calls), {}, {}, {}, {}
 for i, op in ipairs(request.calls) do leases[i] = op.id .. ' ' .. op.token end
 -- The lease is the fence: a worker that was frozen for too long finds it gone.
 local leased = redis_call('ZMSCORE', LEASES, unpack(leases))
 for i, op in ipairs(request.calls) do
-  local call, grant = op.call, false
+  local call, grant = found[op.id], false
   if leased[i] and call and call.state == 'running' and call.token == op.token then
     if call.owner and not call.reconciling then call.started = now end
     grant = admission.grant(call)

@@ -99,8 +99,8 @@ end
 
 local stopped = {}
 
-local function take(attempt, op)
-  local call, body = op.call, op.body and ARGV[op.body]
+local function take(attempt, call, op)
+  local body = op.body and ARGV[op.body]
   local current = call and call.state == 'running' and call.token == op.token
   -- A result for which Redis has no room is answered like one that is too large.
   local stand_in = op.outcome == 'ok' and #body > 1024 and call and call.state ~= 'done' and memory.stand_in(call, body)
@@ -122,10 +122,11 @@ local function take(attempt, op)
   end
 end
 
-calls.load_for(request.reports)
+local found = calls.load_for(request.reports)
 for _, op in ipairs(request.reports) do
-  local _, failed = work.isolated(take, op.id .. ' ' .. op.token, op)
-  if failed and op.call then work.isolated(endings.set_aside, op.call) end
+  local call = found[op.id]
+  local _, failed = work.isolated(take, op.id .. ' ' .. op.token, call, op)
+  if failed and call then work.isolated(endings.set_aside, call) end
 end
 in_bulk('ZREM', LEASES, stopped)
 return commit.run(true)

@@ -20,9 +20,10 @@ local function note(call)
   seen[call.id] = true
   local since = 0
   for _, line in ipairs(call.history or {}) do
-    if line[2] == 'approved' then since = line[1] end -- The time that a person took is not the pool's.
-    if line[2] == 'started' then
-      if call.turn.meta.at + line[1] > last then waited[#waited + 1] = line[1] - since end
+    local at, kind = match(line, '^(%S+) (%S+)')
+    if kind == 'approved' then since = at end -- The time that a person took is not the pool's.
+    if kind == 'started' then
+      if call.turn.meta.at + at > last then waited[#waited + 1] = at - since end
       return
     end
   end
@@ -39,7 +40,6 @@ for _, attempt in ipairs(redis_call('ZRANDMEMBER', LEASES, SOME)) do
   pcall(function() note(calls.load(match(attempt, '^%S+'))) end)
 end
 for _, batch in ipairs(redis_call('ZRANGE', index.ENDS, -SOME, -1)) do pcall(note_turn, batch) end
-for _, batch in ipairs(redis_call('SRANDMEMBER', index.UNFILED, SOME)) do pcall(note_turn, batch) end
 table.sort(waited)
 sample.typical_wait, sample.longest_wait = waited[math.ceil(#waited / 2)], waited[#waited]
 
