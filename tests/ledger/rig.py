@@ -251,7 +251,7 @@ class Rig:
 
     def standing(self, tool):
         """The rules with which a worker asks for all of a tool's calls at once."""
-        ask = {"terms": 1, "contract": tool.name, "gates": tool.gates(0)}
+        ask = {"terms": 1, "contracts": f'"contracts":["{tool.name}"]', "gates": tool.gates(0)}
         ask["waits"] = tool.max_wait and dict.fromkeys(ask["gates"], tool.max_wait)
         ask = {name: value for name, value in ask.items() if value}
         return self._rules([]) | {"terms": [self._terms(tool)], "asks": {tool.route: ask}}

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from toolpool.engine.catalogue import Entry
 from toolpool.formats import RawCall
@@ -12,6 +12,9 @@ from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.effects.identity import TURN, Scope, former_names, identify, scope_of, spell, who_is
 from toolpool_shared.model.context import Caller
 from toolpool_shared.model.records import Effect, Plan, Spec, digest
+
+if TYPE_CHECKING:
+    from toolpool.engine.planning import Request
 
 _UNKNOWABLE = (
     "{tool} is an effect, and this call to it could not be recognised if it were sent again: neither it nor its "
@@ -70,26 +73,12 @@ class NamedRun:
 class Keying:
     """For one turn: `begin`, then `add` each effect in order, then `finish`."""
 
-    # As in its `Request`.
-    nameless = False
-    framework_scope: Scope | None = None
-
-    def __init__(
-        self,
-        ledger: Ledger,
-        plan: Plan,
-        caller: Caller,
-        salt: str,
-        scope: Callable[[str], Scope] | None,
-        run: NamedRun | None,
-    ) -> None:
+    def __init__(self, ledger: Ledger, plan: Plan, request: "Request", salt: str) -> None:
         self._ledger = ledger
         self._plan = plan
-        self._caller = caller
+        self._request = request
         self._salt = salt
-        self._scope = scope
-        self._run = run
-        self._plain_who = who_is(caller, salt)
+        self._plain_who = who_is(request.caller, salt)
         # By tool and arguments: the scope of the first such call, and the ordinal of the last.
         self._twins: dict[tuple[str, str], tuple[Scope, int]] = {}
         self._last: tuple[str, str] | None = None
@@ -98,22 +87,22 @@ class Keying:
 
     async def begin(self) -> None:
         if self._plain_who:
-            self._plan.head["who"] = await who(self._ledger, self._caller, self._salt) or ""
+            self._plan.head["who"] = await who(self._ledger, self._request.caller, self._salt) or ""
 
     def add(self, call: RawCall, spec: Spec, entry: Entry) -> None:
-        tool, policy, plan = spec["tool"], entry.policy, self._plan
+        tool, policy, plan, request = spec["tool"], entry.policy, self._plan, self._request
         spelled = spell(tool, policy, entry.checker, spec["arguments"], plan.head)
         own = scope_of(plan.head, plan.id, tool, spec["id"], call.response_id)
         if own[0] == "submission" and call.from_model and not policy.key:
             raise UsageError(_UNKNOWABLE.format(tool=tool))
-        if self.nameless and not policy.key:
+        if request.nameless and not policy.key:
             raise UsageError(_NAMELESS_PARENT.format(tool=tool))
         if (twin := (tool, spelled.typed)) in self._twins:
             scope, ordinal = self._twins[twin]
             # On, off, on: in an ordered turn, a repeat with another effect between is meant.
             ordinal += policy.repeatable or (plan.max_parallel == 1 and self._last != twin and not policy.key)
         else:
-            scope, ordinal = self._scope(f"{tool} {spelled.first}") if self._scope else own, 0
+            scope, ordinal = request.scope(f"{tool} {spelled.first}") if request.scope else own, 0
         self._twins[twin], self._last = (scope, ordinal), twin
         if ordinal or scope != own or scope[0] == "response":
             spec["scope"] = (*scope, ordinal)
@@ -121,7 +110,7 @@ class Keying:
         if entry.former_keys and scope[0] != "submission":
             effect["former"] = former_names(tool, entry.former_keys, entry.checker, spec["arguments"], plan.head)
             effect.setdefault("turn", effect["names"][0][:TURN])
-        if (also := self.framework_scope) and also != scope:
+        if (also := request.framework_scope) and also != scope:
             more = identify(tool, spelled, plan.head, self._plain_who, also, ordinal)["names"]
             effect["names"] = list(dict.fromkeys((*effect["names"], *more)))
         if not policy.guards:
@@ -133,9 +122,9 @@ class Keying:
     async def finish(self) -> None:
         if not self.effects:
             return
-        if self._run:
+        if run := self._request.run:
             for tool, ttl in {entry.contract.name: entry.policy.key_ttl for entry in self._entries}.items():
-                await self._run.require_keys(self._ledger, self._caller, tool, ttl, self._plan.deadline or 0)
+                await run.require_keys(self._ledger, self._request.caller, tool, ttl, self._plan.deadline or 0)
         tools = [entry.contract.name for entry in self._entries]
         await effects.protect(
             self._ledger, list(zip(tools, self.effects, strict=True)), self._plan.head, self._plain_who

@@ -33,6 +33,7 @@ from toolpool_shared.text import clean_text, printable
 
 _MAX_KEPT = 2000  # characters of a refused call's arguments, kept for the audit trail
 _MAX_NAME = 200
+_PRIORITIES = get_args(Priority)
 UNFINISHED = "The call was not run, because the response broke off before its end. Send it again."
 
 
@@ -46,7 +47,7 @@ DEFAULT_DEADLINE = _Default(300)
 
 
 def require_priority(priority: object) -> None:
-    if priority not in get_args(Priority):
+    if priority not in _PRIORITIES:
         raise UsageError(f'priority= is "high", "normal" or "low", not {priority!r}.')
 
 
@@ -140,6 +141,7 @@ class Planner:
         self._ledger = ledger
         self._reader = reader
         self._reads_only = request.reads_only
+        self._nameless = request.nameless
         self._child_scope = request.scope if request.parent else None
         self._catalogue = catalogue
         self._warned = warned
@@ -156,8 +158,7 @@ class Planner:
             priority=request.priority,
             pending=request.on_approval == "pending",
         )
-        self._keying = Keying(ledger, self._plan, request.caller, catalogue.salt, request.scope, request.run)
-        self._keying.nameless, self._keying.framework_scope = request.nameless, request.framework_scope
+        self._keying = Keying(ledger, self._plan, request, catalogue.salt)
 
     async def plan(self) -> Plan:
         await self._keying.begin()
@@ -233,7 +234,7 @@ class Planner:
             self._keying.add(call, spec, entry)
             self._check_deadline(spec["tool"], entry.policy.timeout)
         # A read's children may be effects, which neither a resend nor its parent's next attempt must repeat.
-        elif self._keying.nameless:
+        elif self._nameless:
             spec["nameless"] = True
         elif self._child_scope:
             spec["scope"] = (*self._child_scope(call_name(spec, entry)), 0)

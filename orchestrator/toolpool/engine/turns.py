@@ -127,7 +127,7 @@ class Engine:
             await self.learn(parent, request.id, results._specs, results)
             return results
         id, failovers = request.id, self.ledger.link.failovers
-        with self._turn_span(request) as span, _naming(id), self._inbox.listening(id) as ear:
+        with self._turn_span(request) as span, _Naming(id), self._inbox.listening(id) as ear:
             plan, refused = await self._submit(request, span, self._inbox.id)
             if refused is not None:
                 return refused
@@ -162,7 +162,7 @@ class Engine:
         if not request.parent and (parent := await self.parent()):
             request = family.as_child(request, parent)
         id, failovers = request.id, self.ledger.link.failovers
-        with self._turn_span(request) as span, _naming(id):
+        with self._turn_span(request) as span, _Naming(id):
             plan, refused = await self._submit(request, span, None)
             if plan.chord and all("refusal" in call for call in plan.calls):
                 await self._inbox.sweeper.sweep()  # No worker may be there to send the body.
@@ -180,11 +180,11 @@ class Engine:
         anonymous = caller.user is None and caller.secrets and self.ledger.seal
         return sent_by(turn, caller, await who(self.ledger, caller, (await self.catalogue()).salt) if anonymous else "")
 
+    def _turn_span(self, request: Request) -> AbstractContextManager[trace.Span]:
+        return self._own_span(request) if self.ledger.tracing.enabled else nullcontext(trace.get_current_span())
+
     @contextmanager
-    def _turn_span(self, request: Request) -> Iterator[trace.Span]:
-        if not self.ledger.tracing.enabled:
-            yield trace.get_current_span()
-            return
+    def _own_span(self, request: Request) -> Iterator[trace.Span]:
         attributes: dict[str, Any] = {
             "toolpool.batch.id": request.id,
             "toolpool.calls": len(request.calls),
@@ -293,7 +293,7 @@ class Engine:
             await ear.wait()
 
     async def wait(self, id: str, timeout: float | None, kept: Kept | None = None) -> Results:
-        with _naming(id), await self._away():
+        with _Naming(id), await self._away():
             results = await self._failover.outlast(kept, partial(self._wait, id, timeout, time.monotonic(), bool(kept)))
             results = await self._with_effects(results)
         if parent := await self.parent():
@@ -316,7 +316,7 @@ class Engine:
     async def events(self, id: str, after: int) -> list[Event]:
         """Waits for the next events. Empty when the turn is answered and there are no more."""
         turn, _ = await self.reader.find(id, "batch")
-        with _naming(turn.id), await self._away(), self._inbox.listening(turn.id) as ear:
+        with _Naming(turn.id), await self._away(), self._inbox.listening(turn.id) as ear:
             while True:
                 failovers = self.ledger.link.failovers
                 while (state := await self._watch(turn.id, "events"))["events"] <= after and state["open"]:
@@ -340,7 +340,7 @@ class Engine:
             result = await self.reader.latest(turn, index)
             return None if result and final and result.status is Status.PENDING else result
 
-        with _naming(turn.id), await self._away(), self._inbox.listening(turn.id) as ear:
+        with _Naming(turn.id), await self._away(), self._inbox.listening(turn.id) as ear:
             result = await look()
             if result is None and isinstance(turn, Copied):
                 raise NotFound(f"Redis has lost the call {id}, and the history last saw it waiting.")
@@ -368,13 +368,18 @@ def _results(plan: Plan, answers: list[Any], seal: Seal) -> Results:
     return Results(plan.head["format"], plan.specs, results)
 
 
-@contextmanager
-def _naming(batch_id: str) -> Iterator[None]:
-    try:
-        yield
-    except RedisUnavailable as error:
-        message = f"{error} If the turn was recorded it goes on; reattach with pool.batch({batch_id!r})."
-        raise RedisUnavailable(message, batch_id) from None
+@dataclass(slots=True)
+class _Naming:
+    """Tells whoever loses Redis meanwhile which batch to come back to."""
+
+    batch_id: str
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RedisUnavailable):
+            message = f"{error} If the turn was recorded it goes on; reattach with pool.batch({self.batch_id!r})."
+            raise RedisUnavailable(message, self.batch_id) from None
 
 
 def _one_look(timeout: float | None) -> float | None:

@@ -31,6 +31,12 @@ def _read(path: Path) -> str:
     return _COMMENT.sub("", path.read_text())
 
 
+def _sized(rule: str, text: str) -> str:
+    """Makes room in a rule's table for its functions. Lua would otherwise build it anew at each doubling."""
+    room = "".join(f"{name} = nil, " for name in re.findall(rf"^function {rule}\.(\w+)", text, re.MULTILINE))
+    return text.replace(f"local {rule} = {{", f"local {rule} = {{{room}", 1)
+
+
 def _rules_behind(body: str) -> dict[str, str]:
     """The source of every rule whose table it names, directly or through another."""
     paths = {path.stem: path for path in _HERE.glob("*/*.lua")}
@@ -38,7 +44,7 @@ def _rules_behind(body: str) -> dict[str, str]:
     unread = [body]
     while unread:
         for name in set(_TABLE.findall(unread.pop())) & (paths.keys() - found.keys()):
-            found[name] = _read(paths[name])
+            found[name] = _sized(name, _read(paths[name]))
             unread.append(found[name])
     return dict(sorted(found.items()))
 

@@ -115,7 +115,7 @@ class CallRecord(TypedDict, total=False):
     attempts: int
     started: int  # if it is an effect's
     lease: int  # how long its worker's leases last, if it is an effect or has gates
-    retries: int
+    retries: int  # 3 if it is absent
     resends: int  # of its message, since a worker last asked for admission
     returned: bool  # a worker has given it back, so no standing ask holds for it
     strays: int  # attempts that it has left behind, and whose tool still runs

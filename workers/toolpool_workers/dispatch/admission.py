@@ -40,7 +40,7 @@ class Rulebook:
     def add_standing(self, served: Served) -> None:
         """For a tool that `asks_alike`."""
         contract = served.tool._contract
-        ask = Ask(terms=self.number_of(served), contract=contract.hash)
+        ask = Ask(terms=self.number_of(served), contracts=f'"contracts":["{contract.hash}"]')
         _add_gates(ask, [(limit_key(rule), rule) for rule in served.policy.limits])
         self.rules.setdefault("asks", {})[contract.route] = ask
 

@@ -150,14 +150,14 @@ class Dispatcher:
         served, ctx, tracing = attempt.served, attempt.ctx, self._ledger.tracing
         # Well within the lease, so that there is time to renew it before the keeper would stop the attempt.
         attempt.renewed, attempt.start_by = asked, asked + self._ledger.settings.lease_seconds * 0.7
-        attempt.granted, attempt.waited = clock(), grant["waited"] / 1000
+        attempt.granted, attempt.waited = clock(), int(grant["waited"]) / 1000
         ctx.attempt, ctx.idempotency_key = (
             grant.get("run") or grant.get("finish") or grant["reconcile"],
             grant.get("key"),
         )
         ctx.approved_by = grant.get("approved_by")
         if attempt.head.get("traced") and tracing.enabled:
-            began = time.time_ns() - grant["waited"] * 10**6
+            began = time.time_ns() - int(grant["waited"]) * 10**6
             attempt.span = tracing.open_call(attempt.id, attempt.head, attempt.spec, began)
         if not self._young:
             self._control.loop.call_later(_YOUNG_SECONDS, self._time_the_young)

@@ -3,7 +3,7 @@ local admission = { BEAR_FOR = 30000 }
 
 -- A `Grant` of exchange.py.
 function admission.grant(call)
-  local grant = { waited = now - call.turn.meta.at, [call.reconciling and 'reconcile' or 'run'] = call.attempts }
+  local grant = { waited = turns.age(call.turn), [call.reconciling and 'reconcile' or 'run'] = call.attempts }
   if call.approved then grant.approved_by = call.by end
   if call.owner then grant.key = keys.for_provider(call) end
   if call.in_session and not call.reconciling then grant.session = hosts.grant(call) end
@@ -41,7 +41,7 @@ end
 
 -- Policy is read at each admission, so that a deploy reaches a call that has long had its key.
 function admission.adopt(call, ask, terms, late)
-  call.retries = terms.retries
+  if call.retries or terms.retries ~= calls.RETRIES then call.retries = terms.retries end
   if call.breaker or terms.breaker then call.breaker = terms.breaker end
   if call.circuits or ask.circuits then call.circuits = ask.circuits end
   if call.costs or ask.costs then call.costs = ask.costs end
@@ -117,7 +117,8 @@ function admission.admit(call, ask, terms, token)
   if ask.detail then calls.store(call, 'x', ARGV[ask.detail]) end
   if ask.refusal then return endings.conclude(call, { status = ask.refusal }, ARGV[ask.body]) end
   if call.doubts and not call.terms.retry_safe then return doubts.give_up(call) end
-  if (call.attempts or 0) > call.retries then return endings.conclude(call, { status = 'error', why = 'retries' }) end
+  local spent = call.attempts and not calls.has_tries_left(call, call.attempts)
+  if spent then return endings.conclude(call, { status = 'error', why = 'retries' }) end
   local too_costly = call.costs and gates.too_costly(call)
   if too_costly then return endings.conclude(call, too_costly) end
   if ask.session and not sessions.enter(call, ask.session) then return end
@@ -163,7 +164,7 @@ end
 -- Whether a worker's standing ask holds for this call. It was made for first attempts under one contract.
 function admission.stands(ask, call, spec)
   local untried = not (call.attempts or call.returned or call.shown)
-  return untried and find(spec, '"contracts":["' .. ask.contract .. '"]', 1, true) ~= nil
+  return untried and find(spec, ask.contracts, 1, true) ~= nil
 end
 
 return admission

@@ -2,8 +2,8 @@
 local attempts = { MAX_RESENDS = 10 }
 
 function attempts.may_try_again(call)
-  if call.later then return (call.later.tries or 0) <= call.retries and not call.cancelled end
-  return call.attempts <= call.retries and not calls.too_late(call) and call.answer ~= 'outcome_unknown'
+  if call.later then return calls.has_tries_left(call, call.later.tries) and not call.cancelled end
+  return calls.has_tries_left(call, call.attempts) and not calls.too_late(call) and call.answer ~= 'outcome_unknown'
 end
 
 function attempts.try_again(call, after)

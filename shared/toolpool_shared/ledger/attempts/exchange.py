@@ -57,7 +57,7 @@ class Ask(TypedDict, total=False):
     terms: Required[int]  # their position in the `Rules`, from 1
     id: str
     token: str
-    contract: str  # of the calls that it stands for
+    contracts: str  # that field of the specs that it stands for, as JSON
     effect: Effect  # if this worker knows the tool better than the pool did
     view: str  # the hash of its filters and of what they can see of its caller
     filtered: str  # the call whose result has been through them, and is in `body`
@@ -108,7 +108,7 @@ class Grant(TypedDict, total=False):
     state: str  # of a call that has waited
     payload: str
     cancelled: bool  # this is the last poll of a call that has been cancelled
-    waited: int
+    waited: str  # since its turn was submitted
     key: str  # for `ctx.idempotency_key`
     approved_by: str
     session: SessionGrant

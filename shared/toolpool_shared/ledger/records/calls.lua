@@ -1,6 +1,6 @@
 -- A call's record, which is read and written with its turn. model/stored.py has its fields.
 -- Lua makes room in a table even for a nil, so code that every call passes clears only the fields that are set.
-local calls = { MAX_HISTORY = 60, OWED = 86400000 }
+local calls = { MAX_HISTORY = 60, OWED = 86400000, RETRIES = 3 }
 
 function calls.adopt(turn, index, call)
   call.id, call.index, call.turn = turn.id .. '-' .. index, index, turn
@@ -52,10 +52,9 @@ end
 
 -- Adds a line to the call's history. A long one keeps its start and its end.
 function calls.record(call, kind, detail)
-  local turn, history = call.turn, call.history or {}
-  turn.age = turn.age or format('%d ', now - turn.meta.at)
+  local history, age = call.history or {}, turns.age(call.turn)
   if #history >= calls.MAX_HISTORY then table.remove(history, calls.MAX_HISTORY / 2) end
-  call.history, history[#history + 1] = history, detail and turn.age .. kind .. ' ' .. detail or turn.age .. kind
+  call.history, history[#history + 1] = history, age .. ' ' .. kind .. (detail and ' ' or '') .. (detail or '')
 end
 
 function calls.park(call, wait, till)
@@ -82,6 +81,8 @@ function calls.is_owed(call)
   call.owed = call.owed or now + calls.OWED
   return now < call.owed
 end
+
+function calls.has_tries_left(call, tries) return (tries or 0) <= (call.retries or calls.RETRIES) end
 
 function calls.tool_runs(call) return call.strays or (call.state == 'running' and not call.reconciling) end
 

@@ -2,7 +2,6 @@
 local answers = {
   OPEN = { ok = true, pending = true, outcome_unknown = true }, -- These never say that nothing happened.
 }
-local SPENT = { 'route', 'lease', 'retries', 'started', 'terms', 'breaker', 'since', 'rested', 'said', 'costs' }
 
 function answers.report_end(call, verdict)
   local tool, turn = call.tool or '', call.turn
@@ -53,13 +52,13 @@ function answers.close(call, verdict, body)
   if call.effect or call.flight then work.effects[#work.effects + 1] = call end
   answers.give(call, verdict, body)
   meta.undone = meta.undone - 1
-  if call.rested then meta.resting = meta.resting - 1 end
+  if call.rested then call.rested, meta.resting = nil, meta.resting - 1 end
   work.count('backlog', -1)
-  call.state = 'done'
-  if call.charged then call.charged = nil end
-  for i = 1, #SPENT do
-    if call[SPENT[i]] then call[SPENT[i]] = nil end
-  end
+  call.state, call.route = 'done', nil
+  if call.retries or call.breaker or call.charged then call.retries, call.breaker, call.charged = nil, nil, nil end
+  if call.terms then call.terms, call.started, call.said = nil, nil, nil end
+  if call.lease then call.lease = nil end
+  if call.since or call.costs then call.since, call.costs = nil, nil end
   if call.noted and verdict.status == 'ok' then call.noted = nil end -- Any other may be retried.
 end
 

@@ -1,6 +1,7 @@
--- Finds turns by tenant, name, tool and status. `commit` files a turn as it closes. Of others it only says that they have
--- changed, and the sweep or the next listing files them. The index holds `<term><batch>` for each term. A closed turn also
--- has a card, `*<batch><its terms>`, by which they are removed once it has expired. An open one is in `turns:open`.
+-- Finds turns by tenant, name, tool and status. `commit` files turns as they close. Of others it only says that
+-- they have changed, and the sweep or the next listing files them. The index holds `<term><batch>` for each term. A
+-- closed turn also has a card, `*<batch><its terms>`, by which they are removed once it has expired. An open one is in
+-- `turns:open` instead.
 local index = { KEY = P .. 'index', ENDS = P .. 'index:ends', UNFILED = P .. 'index:unfiled', PIECE = 100, TERM = 10 }
 local hashed = {}
 
@@ -76,7 +77,9 @@ local function refile(batch, members, ends)
   if meta then index.file(batch, turns.view(batch, meta), left < 0 and meta.keep or left, members, ends) end
 end
 
+-- A turn that closes alone comes from a Redis with time to spare, so its caller need not wait for this.
 function index.close(batches)
+  if not batches[2] and redis_call('SISMEMBER', index.UNFILED, batches[1]) == 1 then return end
   local members, ends = {}, {}
   for _, batch in ipairs(batches) do
     work.isolated(index.file, batch, turns.by_id[batch], turns.by_id[batch].meta.keep, members, ends)

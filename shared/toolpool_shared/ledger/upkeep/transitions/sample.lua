@@ -40,6 +40,7 @@ for _, attempt in ipairs(redis_call('ZRANDMEMBER', LEASES, SOME)) do
   pcall(function() note(calls.load(match(attempt, '^%S+'))) end)
 end
 for _, batch in ipairs(redis_call('ZRANGE', index.ENDS, -SOME, -1)) do pcall(note_turn, batch) end
+for _, batch in ipairs(redis_call('SRANDMEMBER', index.UNFILED, SOME)) do pcall(note_turn, batch) end
 table.sort(waited)
 sample.typical_wait, sample.longest_wait = waited[math.ceil(#waited / 2)], waited[#waited]
 
