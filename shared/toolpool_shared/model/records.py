@@ -7,7 +7,6 @@ import time
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
-from functools import lru_cache
 from typing import Any, Literal, NotRequired, TypedDict
 
 FORMAT_VERSION = 2
