@@ -2,7 +2,8 @@
 
 import json
 import statistics
-import threading
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 from benchmarks import rig
 from benchmarks.report import figure, over, verdict
 from tests.support.cluster import calls, until
+from toolpool import Pool
 
 GATHER = "import asyncio\nawait asyncio.gather(*[echo(n=n) for n in range({})])"
 EXCESSES = {
@@ -71,28 +73,24 @@ def approvals(options):
 
 
 def excesses(options):
-    """Another tool is called for a second at a time, alone and while such programs run one after another."""
-    with served() as (cluster, _, pool):
-        other = cluster.pool()
+    """Another tool is called for a second at a time, alone and while another process sends such programs."""
+    command, pipes = [sys.executable, "-m", __spec__.name], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with served() as (cluster, _, pool), subprocess.Popen(command, env=cluster.env(), text=True, **pipes) as sender:
 
-        def send(program, end):
-            while program and time.perf_counter() < end:
-                other.call("run_code", {"code": program})
-
-        def p99(program=None):
+        def p99(name=""):
+            print(name, file=sender.stdin, flush=True)
+            sender.stdout.readline()
             times, end = [], time.perf_counter() + 1
-            sender = threading.Thread(target=send, args=(program, end))
-            sender.start()
             while time.perf_counter() < end:
                 times.append(rig.timed_turn(pool, "echo", 1))
-            sender.join()
+            sender.stdout.readline()
             return statistics.quantiles(times, n=100)[-1]
 
         for name, program in EXCESSES.items():
             began = time.perf_counter()
             assert pool.call("run_code", {"code": program}).status == "error"
             figure(f"{name}: refused after", [(time.perf_counter() - began) * 1000], "ms")
-            verdict(f"{name}: another tool's p99", [p99(program) / p99() for _ in range(options.rounds)], at_most=2)
+            verdict(f"{name}: another tool's p99", [p99(name) / p99() for _ in range(options.rounds)], at_most=2)
 
 
 FETCH = """import asyncio
@@ -172,3 +170,12 @@ def tasks(options):
 
 
 PARTS = {"code-calls": many_calls, "code-approvals": approvals, "code-excesses": excesses, "code-tasks": tasks}
+
+if __name__ == "__main__":
+    with Pool() as own:
+        for line in sys.stdin:
+            print(flush=True)
+            end = time.perf_counter() + 1
+            while line.strip() and time.perf_counter() < end:
+                assert own.call("run_code", {"code": EXCESSES[line.strip()]}).status == "error"
+            print(flush=True)

@@ -8,15 +8,15 @@ from pydantic_monty import MontyClassProxy
 
 from toolpool.engine.steps import Effect, listed, totals
 from toolpool.programs.errors import Stopped
-from toolpool.programs.sandbox import MAX_OUTPUT
 
+_MAX_VALUE = 2**20
 _DEEPEST = 100
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
 
 def as_data(value: Any) -> Any:
     """A program's value as JSON data. It is measured as it is copied: a small list may hold a large one many times."""
-    room = MAX_OUTPUT
+    room = _MAX_VALUE
 
     def copy(value: Any, depth: int) -> Any:
         nonlocal room
@@ -31,7 +31,7 @@ def as_data(value: Any) -> Any:
         elif not (value is None or isinstance(value, float)):
             room -= len(value := str(value))
         if room < 0 or depth > _DEEPEST:
-            raise Stopped(f"Its value may have about {MAX_OUTPUT} characters, in {_DEEPEST} levels. Return a summary.")
+            raise Stopped(f"Its value may have about {_MAX_VALUE} characters, in {_DEEPEST} levels. Return a summary.")
         if not holds_more:
             return value
         if isinstance(value, dict):

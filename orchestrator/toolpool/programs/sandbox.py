@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 import pydantic_monty as monty
 
 from toolpool.programs.errors import Stopped
-from toolpool.programs.screening import Screen, lower_priority
+from toolpool.programs.priority import lower_priority
+from toolpool.programs.screening import Screen
 
-MAX_OUTPUT = 2**20  # of what a program prints, and of its value
+# The worker itself takes in all that is printed, and every frame of a traceback, while its other tools wait.
+MAX_PRINTED, _DEEPEST_CALL = 2**18, 250
 PROGRAM_FILE = "<python-input-1>"  # The prelude is input 0.
 
 # Calls gather until every task is blocked, and go out as one step, which is answered as a whole. So the order in which
@@ -94,7 +96,7 @@ class Printed:
 
     @property
     def is_too_much(self) -> bool:
-        return self.size > MAX_OUTPUT
+        return self.size > MAX_PRINTED
 
     @property
     def output(self) -> str:
@@ -144,6 +146,7 @@ class Sandbox:
             limits={
                 "max_feed_duration_secs": self.max_seconds,
                 "max_memory": self.max_memory,
+                "max_recursion_depth": _DEEPEST_CALL,
                 "max_suspensions": 3 * self.max_calls + 1000,
             },
             type_check=program.stubs is not None,
@@ -172,7 +175,7 @@ class Sandbox:
             if not printed.is_too_much:
                 raise
         if printed.is_too_much or not isinstance(at, monty.MontyComplete):
-            raise Stopped(f"It may print {MAX_OUTPUT} characters, so print less.")
+            raise Stopped(f"It may print {MAX_PRINTED} characters, so print less.")
         return at.output
 
     def _prelude(self, program: Program) -> str:

@@ -1,22 +1,15 @@
 """A quick type check. A new session spends 20 ms on Python's own types first, and this one has them already."""
 
-import os
 import textwrap
 from contextlib import suppress
 
 import pydantic_monty as monty
 
+from toolpool.programs.priority import lower_priority
+
 # The first line fails, so that nothing runs and the session remembers nothing of the program.
 _OPENING = "1 // int('0')\nfrom typing import TYPE_CHECKING\nif TYPE_CHECKING:\n"
 _MOST_USES = 500  # It grows a little with each.
-_NICENESS = 10  # With more, a program would starve on a busy machine.
-
-
-def lower_priority(session: monty.AsyncMontySession) -> None:
-    """A program that spins, or is slow to check, must not slow the tools beside it."""
-    if pid := session.worker_pid:
-        with suppress(ProcessLookupError):
-            os.setpriority(os.PRIO_PROCESS, pid, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, pid)))
 
 
 class Screen:
