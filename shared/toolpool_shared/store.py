@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
+from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, cast
@@ -28,57 +29,58 @@ from toolpool_shared.settings import Settings
 _LONGEST_SECONDS = 300
 _RETRY_SECONDS = 10
 _MOST_MARKS, _SHORTEST_STEP = 256, 16_384
-_TEXT_BEGINS, _PIECE, _LONGEST_ESCAPE = b'{"value":"', 2**17, 12
+_TEXT_BEGINS, _PIECE, _LONGEST_ESCAPE = b'{"value":"', 2**15, 12
 _NOT_SET = "This result is in an object store, and this process has none. Set TOOLPOOL_STORE as the workers have it."
 
 
-def _parse(encoded: bytes) -> tuple[list[str], Any]:
-    """The beginning of a value that is a long text, in pieces, and the body without it."""
-    texts, start = [], len(_TEXT_BEGINS)
-    end = start + _PIECE
-    while encoded.startswith(_TEXT_BEGINS) and start + _PIECE - _LONGEST_ESCAPE < end < len(encoded):
-        try:
-            texts.append(from_json(b'"%b"' % encoded[start:end]))
-            start, end = end, end + _PIECE
-        except ValueError:  # The cut is within a character, or else behind the text.
-            end -= 1
-        time.sleep(0)  # A library call holds the GIL throughout, and the worker's other calls need it.
-    return texts, from_json(_TEXT_BEGINS + encoded[start:] if texts else encoded)
+class _Text:
+    """Is written in small pieces: a library call holds the GIL throughout, and the worker's other calls need it."""
 
+    def __init__(self, step: int) -> None:
+        self.data, self.marks, self.length, self.step = BytesIO(), list[int](), 0, step
 
-def _in_steps(texts: Sequence[str], step: int) -> Iterator[bytes]:
-    rest = ""
-    for text in texts:
-        rest += text
-        for start in range(0, whole := len(rest) - len(rest) % step, step):
-            yield rest[start : start + step].encode()
+    def write(self, text: str) -> None:
+        start = 0
+        while start < len(text):
+            if not self.length % self.step:
+                self.marks.append(self.data.tell())
+            piece = text[start : start + min(self.step - self.length % self.step, _PIECE)]
+            self.data.write(piece.encode())
+            start, self.length = start + len(piece), self.length + len(piece)
             time.sleep(0)
-        rest = rest[whole:]
-    if rest:
-        yield rest.encode()
+
+    def take_from(self, encoded: bytes) -> Any:
+        """Writes the beginning of a value that is a long text. Returns the body without it."""
+        start = len(_TEXT_BEGINS)
+        end = start + _PIECE
+        while encoded.startswith(_TEXT_BEGINS) and start + _PIECE - _LONGEST_ESCAPE < end < len(encoded):
+            try:
+                self.write(from_json(b'"%b"' % encoded[start:end]))
+                start, end = end, end + _PIECE
+            except ValueError:  # The cut is within a character, or else behind the text.
+                end -= 1
+        return from_json(_TEXT_BEGINS + encoded[start:] if self.length else encoded)
 
 
-def _pack(path: str, encoded: bytes) -> tuple[Reference, bytes]:
-    texts, body = _parse(encoded)
-    if texts and "text" in body:
-        texts, body["value"] = [], "".join([*texts, body["value"]])
+def _pack(path: str, encoded: bytes) -> tuple[Reference, memoryview]:
+    text = _Text(max(len(encoded) // _MOST_MARKS + 1, _SHORTEST_STEP))
+    body = text.take_from(encoded)
+    if text.length and "text" in body:
+        text, body = _Text(text.step), from_json(encoded)
     files = [b64decode(file.pop("data")) for file in body.get("files", ())]
-    text = body.pop(field := "text" if "text" in body else "value")
-    texts.append(to_json(text).decode() if (is_json := not isinstance(text, str)) else text)
-    length = sum(map(len, texts))
-    pieces = list(_in_steps(texts, step := max(length // _MOST_MARKS + 1, _SHORTEST_STEP)))
-    parts = [*pieces, to_json(body), *files]
-    offsets = list(accumulate(map(len, parts), initial=0))
+    rest = body.pop(field := "text" if "text" in body else "value")
+    text.write(to_json(rest).decode() if (is_json := not isinstance(rest, str)) else rest)
+    end, *ends = accumulate([text.data.tell(), *map(text.data.write, [to_json(body), *files])])
     reference = Reference(
         path=path,
         text_is="json" if is_json else field,  # type: ignore[typeddict-item]
-        length=length,
-        step=step,
-        marks=offsets[: len(pieces) + 1],
-        ends=offsets[len(pieces) + 1 :],
+        length=text.length,
+        step=text.step,
+        marks=[*text.marks, end],
+        ends=ends,
         masked="sealed" in body,
     )
-    return reference, b"".join(parts)
+    return reference, text.data.getbuffer()
 
 
 def _unpack(reference: Reference, data: memoryview) -> Body:

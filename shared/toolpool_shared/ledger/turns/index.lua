@@ -2,7 +2,7 @@
 -- they have changed, and the sweep or the next listing files them. The index holds `<term><batch>` for each term. A
 -- closed turn also has a card, `*<batch><its terms>`, by which they are removed once it has expired. An open one is in
 -- `turns:open` instead.
-local index = { KEY = P .. 'index', ENDS = P .. 'index:ends', UNFILED = P .. 'index:unfiled', PIECE = 100, TERM = 10 }
+local index = { KEY = P .. 'index', ENDS = P .. 'index:ends', UNFILED = P .. 'index:unfiled', PIECE = 200, TERM = 10 }
 local hashed = {}
 
 -- listing.py spells terms the same way.
@@ -90,17 +90,18 @@ function index.close(batches)
 end
 
 -- Does one piece of the work. Returns whether the index is now complete.
-function index.update()
-  local expired = redis_call('ZRANGEBYSCORE', index.ENDS, '-inf', now, 'LIMIT', 0, index.PIECE)
+function index.update(most)
+  most = most or index.PIECE
+  local expired = redis_call('ZRANGEBYSCORE', index.ENDS, '-inf', now, 'LIMIT', 0, most)
   in_bulk('SADD', index.UNFILED, expired)
-  local batches, members, ends, left = redis_call('SPOP', index.UNFILED, 2 * index.PIECE), {}, {}, {}
+  local batches, members, ends, left = redis_call('SPOP', index.UNFILED, most), {}, {}, {}
   for _, batch in ipairs(batches) do
     if work.budget > 0 then work.isolated(refile, batch, members, ends) else left[#left + 1] = batch end
   end
   in_bulk('ZADD', index.KEY, members)
   in_bulk('ZADD', index.ENDS, ends)
   in_bulk('SADD', index.UNFILED, left)
-  return #batches < index.PIECE and not left[1]
+  return #batches < most and not left[1]
 end
 
 return index

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, MappingView, Set
 from enum import Enum
+from io import BytesIO
 from itertools import islice
 from typing import Any
 
@@ -21,7 +22,7 @@ from toolpool_shared.text import clean_text
 # `from_json` reads 200 levels, and a result travels inside other JSON.
 _MAX_DEPTH = 190
 _PADDING = 199 - _MAX_DEPTH
-_PIECE = 2**17
+_PIECE = 2**15
 _PLAIN = frozenset({dict, list, str, int, float, bool, type(None)})
 _FILE_FIELDS = {"data", "media_type", "name"}
 _TOO_DEEP = f"The result is nested too deeply: the limit is {_MAX_DEPTH} levels."
@@ -41,7 +42,7 @@ def encode(value: object) -> bytes:
     if type(value) not in _PLAIN and isinstance(value, Iterator):
         value = _drain(value)
     try:
-        if type(value) is str and len(value) > 8 * _PIECE:
+        if type(value) is str and len(value) > 32 * _PIECE:
             data = _encode_long(value)
         else:
             data = to_json({"value": value}, inf_nan_mode="null", fallback=_stand_in)
@@ -70,11 +71,13 @@ def encode(value: object) -> bytes:
 
 def _encode_long(text: str) -> bytes:
     """In pieces, between which the worker's other calls get the GIL."""
-    pieces = [b'{"value":"']
+    data = BytesIO()
+    data.write(b'{"value":"')
     for start in range(0, len(text), _PIECE):
-        pieces.append(to_json(text[start : start + _PIECE])[1:-1])
+        data.write(to_json(text[start : start + _PIECE])[1:-1])
         time.sleep(0)
-    return b"".join([*pieces, b'"}'])
+    data.write(b'"}')
+    return data.getvalue()
 
 
 def _drain(iterator: Iterator[Any]) -> list[Any]:

@@ -3,6 +3,7 @@
 -- reply: {chords: the batches whose chord body is due}
 local GAP, CALM, UPKEEP = 750, 1500, 400
 local BREATHER = 5 -- between two pieces of work on the index or on memory
+local FEW_TURNS = 25 -- for the index at once, so that no call waits long behind them
 local reply = {}
 
 local function revisit_lines(cursor)
@@ -60,7 +61,7 @@ if gap or (tonumber(state[3]) or 0) <= now then
   for _, route in ipairs(page[2]) do work.isolated(routes.review, route, restarted) end
   local unfinished = work.budget <= 0 or page[1] ~= '0'
   if state[5] then work.isolated(copies.review) end
-  local tidy = work.isolated(index.update) ~= false
+  local tidy = work.isolated(index.update, FEW_TURNS) ~= false
   tidy = not work.isolated(memory.relieve) and tidy
   local again = now + (unfinished and 0 or tidy and UPKEEP or BREATHER)
   if again < now + UPKEEP then work.due = math.min(work.due or again, again) end
