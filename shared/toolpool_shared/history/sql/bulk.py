@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import JSON, Connection, Table, Text, any_, bindparam, cast, column, func, select
+from sqlalchemy import JSON, Connection, Integer, Table, Text, any_, bindparam, cast, column, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from toolpool_shared.history.sql.opening import schema_of
@@ -29,6 +29,7 @@ def insert(connection: Connection, table: Table, rows: Rows) -> None:
     if schema := schema_of(connection):
         statement = f'COPY "{schema}".{table.name} ({", ".join(names)}) FROM STDIN'
         with connection.connection.cursor() as cursor, cursor.copy(statement) as copy:  # type: ignore[attr-defined]
+            copy.set_types(["int8" if isinstance(one.type, Integer) else "text" for one in table.c])  # No guessing.
             for row in rows:
                 copy.write_row(row)
     elif rows:
