@@ -45,6 +45,7 @@ def huge(size: int) -> str:
     return "x" * size
 """
 TENANTS, TOOL_NAMES, DAYS, CALLS_A_TURN = 100, 20, 30, 4
+_GIVING_WAY = "chrt", "--idle", "0"
 _LEAD_SECONDS, _ROUND_SECONDS = 2.5, 5
 
 
@@ -95,9 +96,23 @@ async def _steady(cluster, pool):
     return count / seconds, used / count * 1e6
 
 
+@contextmanager
+def _on_cores(cores):
+    """For the processes and threads that are started meanwhile."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 def cost(options):
-    """PostgreSQL shares the cores here, which is harder than having others. Either figure may meet the bar."""
-    with closing(Postgres()) as postgres, cluster_with() as plain:
+    """PostgreSQL has the last core to itself, and all else has the others. Linux only."""
+    *ours, last = sorted(os.sched_getaffinity(0))
+    with _on_cores([last]):
+        postgres = Postgres()
+    with closing(postgres), _on_cores(ours), cluster_with() as plain:
         drivers = {"none": AsyncPool(plain[0].url)}
         with cluster_with(history=postgres.url()) as kept:
             drivers["PostgreSQL"], rates, costs = AsyncPool(kept[0].url), defaultdict(list), defaultdict(list)
@@ -111,9 +126,8 @@ def cost(options):
             for name in drivers:
                 figure(f"{name}: throughput", rates[name], "calls/s")
                 figure(f"{name}: the worker's and Redis's time a call", costs[name], "µs")
-            by_clock = figure("throughput, beside none", over(rates["PostgreSQL"], rates["none"]), "")
-            by_processor = figure("the same by processor time", over(*costs.values()), "")
-            verdict("the better of those", [max(by_clock, by_processor)], at_least=0.85)
+            verdict("throughput, beside none", over(rates["PostgreSQL"], rates["none"]), at_least=0.85)
+            figure("the same by the worker's and Redis's time", over(*costs.values()), "")
             lag = uvloop.run(_longest_lag(drivers["PostgreSQL"], statistics.median(rates["PostgreSQL"]) / 2))
             verdict("the longest lag at half load, in seconds", [lag], at_most=5)
             for driver in drivers.values():
@@ -234,8 +248,9 @@ def _p99(pool, going):
 
 
 def large(options):
-    with closing(S3()) as s3, cluster_with(store=s3.url, **s3.env) as (cluster, pool):
-        command, samples = [sys.executable, "-m", __spec__.name], defaultdict(list)
+    """The store and the application that gets the result would be other machines, so they give way to the rest."""
+    with closing(S3(*_GIVING_WAY)) as s3, cluster_with(store=s3.url, **s3.env) as (cluster, pool):
+        command, samples = [*_GIVING_WAY, sys.executable, "-m", __spec__.name], defaultdict(list)
         with subprocess.Popen(command, env=cluster.env(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
             os.set_blocking(other.stdout.fileno(), False)
             for _ in range(options.rounds + 1):

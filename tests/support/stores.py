@@ -82,8 +82,8 @@ class S3:
 
     url = "s3://results"
 
-    def __init__(self):
-        self._program = _program("minio", "minio")
+    def __init__(self, *launcher):
+        self._command = *launcher, _program("minio", "minio")
         self.folder = Path(tempfile.mkdtemp(prefix="tp-", dir="/tmp"))
         (self.folder / "data/results").mkdir(parents=True)
         self._address = f"127.0.0.1:{free_port()}"
@@ -100,7 +100,7 @@ class S3:
         env = {"MINIO_ROOT_USER": "toolpool", "MINIO_ROOT_PASSWORD": self.env["AWS_SECRET_ACCESS_KEY"]}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(self.folder), "PATH": os.environ["PATH"]}
         with (self.folder / "log").open("ab") as log:
-            command = [self._program, "server", "--quiet", "--address", self._address, self.folder / "data"]
+            command = [*self._command, "server", "--quiet", "--address", self._address, self.folder / "data"]
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
         until(self._answers, 60, "MinIO to start", every=0.05)
 
