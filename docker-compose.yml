@@ -7,6 +7,7 @@ name: toolpool
 x-environment: &environment
   TOOLPOOL_URL: redis://:${REDIS_PASSWORD:-toolpool}@redis:6379/0
   TOOLPOOL_HISTORY: postgresql://toolpool:${POSTGRES_PASSWORD:-toolpool}@postgres/toolpool
+  TOOLPOOL_ENCRYPTION_KEY: ${TOOLPOOL_ENCRYPTION_KEY:-}
   TOOLPOOL_STORE: s3://results
   AWS_ENDPOINT_URL: http://store:9000
   AWS_ALLOW_HTTP: "true"
@@ -34,6 +35,7 @@ x-worker: &worker
 
 x-on-cluster: &on-cluster
   TOOLPOOL_URL: redis://:${REDIS_PASSWORD:-toolpool}@cluster:7001
+  TOOLPOOL_ENCRYPTION_KEY: ${TOOLPOOL_ENCRYPTION_KEY:-}
 
 x-checks: &checks
   interval: 5s

@@ -14,13 +14,15 @@ from toolpool.batch import AsyncBatch
 from toolpool.engine.builtin_tools import READ_RESULT
 from toolpool.engine.planning import NOBODY
 from toolpool.engine.results import Results
+from toolpool.engine.steps import TOTALS
 from toolpool.formats import Fresh, RawCall, history, mending, read_calls, write_messages
 from toolpool.pool import AsyncPool, Pool
 from toolpool_shared.errors import ToolpoolError, UsageError
 from toolpool_shared.model.answers import CUT_NOTICE
 from toolpool_shared.model.context import Caller
+from toolpool_shared.model.family import round_name
 from toolpool_shared.model.options import require_count
-from toolpool_shared.model.records import Priority, digest
+from toolpool_shared.model.records import Priority
 from toolpool_shared.model.results import Status
 
 Response = TypeVar("Response")
@@ -204,7 +206,8 @@ def _turn(conversation: str | None, messages: list[Any]) -> str | None:
     if conversation is None:
         return None
     prompts, rounds = history.position(messages)
-    return f"{conversation}/{len(prompts)}-{digest(*prompts, length=12)}/{rounds + 1}"
+    said = (value for value in history.result_values(messages) if isinstance(value, str))
+    return round_name(conversation, prompts, sum(bool(TOTALS.match(text)) for text in said), rounds + 1)
 
 
 def _loaded_earlier(messages: list[Any]) -> list[str]:
@@ -217,8 +220,8 @@ def _loaded_earlier(messages: list[Any]) -> list[str]:
             with suppress(ValueError):
                 value = from_json(value)
         if isinstance(value, list):
-            found = (one for one in value if isinstance(one, dict) and one.keys() == {"name", "description"})
-            names += [str(one["name"]) for one in found]
+            found = (one for one in value if isinstance(one, dict))
+            names += [str(one["name"]) for one in found if one.keys() - {"signature"} == {"name", "description"}]
     return names
 
 

@@ -75,12 +75,12 @@ def redact(arguments: Any, names: Iterable[str]) -> tuple[Any, tuple[str, ...]]:
     return arguments, tuple(sorted(hidden, key=len, reverse=True))
 
 
-def conceal(text: str, hidden: Sequence[str]) -> str:
+def conceal(text: str, hidden: Sequence[str], mask: str = MASK) -> str:
     """Masks what `redact` found, wherever the text quotes it."""
     for one in hidden:
         if one in text:
             word = rf"(?<![^\W_]){re.escape(one)}(?![^\W_])"
-            text = text.replace(one, MASK) if len(one) >= _DISTINCT else re.sub(word, MASK, text)
+            text = text.replace(one, mask) if len(one) >= _DISTINCT else re.sub(word, mask, text)
     return text
 
 
@@ -227,6 +227,23 @@ class Hidden:
     @cached_property
     def _index(self) -> _Index:
         return _Index(self.values)
+
+    @cached_property
+    def texts(self) -> dict[str, bytes]:
+        """Each spelling of each value, and that as JSON holds it."""
+        return {text: to_json(text)[1:-1] for value in self.values for text in spellings(value)}
+
+    @property
+    def secrets(self) -> "Hidden":
+        return Hidden({value: mask for value, mask in self.values.items() if mask == SECRET_MASK})
+
+    def blank_all(self, text: str) -> str:
+        """For data, which must not be cut. A huge text loses whole values only."""
+        if len(text) <= _MAX_TEXT:
+            return self.blank(text)
+        for value in sorted(self.values, key=len, reverse=True):
+            text = conceal(text, spellings(value), self.values[value])
+        return text
 
     def blank(self, text: str) -> str:
         """Masks each value, and any 11 characters of one or 8 at its ends, also re-encoded. Cuts a huge text."""

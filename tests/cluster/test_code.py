@@ -1,5 +1,6 @@
 """Programs from a model, on a real worker and in the real sandbox."""
 
+import json
 import re
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import time
 import pytest
 
 from tests.support.cluster import until, wait_for_state
-from toolpool import Caller, UsageError
+from toolpool import Caller, UsageError, converse
 from toolpool.sources import code
 
 SETTINGS = {"lease_seconds": 2}
@@ -49,6 +50,14 @@ TOOLS = """
             raise ToolError("The warehouse is shut.")
         return 3
 
+    @tool
+    def get_table(ctx: Context) -> str:
+        return f"{ctx.caller.secrets['token']},1\\n" * 20_000
+
+    @tool
+    def get_help(id: int) -> str:
+        return Pool.current().call("refund", {"id": id, "card": "9999 8888 7777"}).text
+
     @tool(roles="boss")
     def get_salaries() -> int:
         return 7
@@ -67,7 +76,7 @@ TOOLS = """
         if id < 0:
             raise ToolError("No such order.")
         witness("refund", id=id, note=note)
-        return f"refunded {id}"
+        return f"refunded {id} {card}".strip()
 
     @tool(effect=True)
     def charge(id: int) -> str:
@@ -226,6 +235,58 @@ def test_a_corrected_program_replays_the_effects_that_happened(served, pool):
     assert ids(served, "refund") == [1, 2, 3]
     for server in getattr(served.redis, "servers", [served.redis]):
         assert not any(b"4242 4243" in file.read_bytes() for file in server.folder.rglob("*.aof"))
+
+
+def test_in_a_conversation_a_correction_replays_and_a_program_after_it_is_new(served, pool):
+    programs = iter(["await refund(id=1)\n[][0]", "await refund(id=1)\nawait refund(id=2)", "await refund(id=2)"])
+
+    def ask(messages, tools):
+        if (program := next(programs, None)) is None:
+            return {"role": "assistant", "content": "Done."}
+        function = {"name": "run_code", "arguments": json.dumps({"code": program})}
+        return {"role": "assistant", "tool_calls": [{"id": "call_0", "type": "function", "function": function}]}
+
+    converse(pool, ask, [{"role": "user", "content": "Refund."}], format="openai", conversation="fixes", caller=ANN)
+    assert ids(served, "refund") == [1, 2, 2]
+
+
+def test_a_resumed_conversation_keeps_a_tool_that_was_found_with_its_signature(pool):
+    function = {"name": "search_tools", "arguments": '{"query": "track parcel"}'}
+    said = {"role": "assistant", "tool_calls": [{"id": "call_0", "type": "function", "function": function}]}
+    messages, offered = [{"role": "user", "content": "Where?"}, said, *pool.run(said, caller=ANN).messages], []
+
+    def ask(messages, tools):
+        offered.extend(one["function"]["name"] for one in tools)
+        return {"role": "assistant", "content": "There."}
+
+    converse(pool, ask, messages, format="openai", caller=ANN)
+    assert "signature" in messages[2]["content"] and "get_parcel" in offered
+
+
+@pytest.mark.parametrize("ending", ["said", "[][0]", "said + 1"])
+def test_the_model_reads_all_of_its_report_and_redis_holds_no_redacted_value(served, pool, ending):
+    result = run(pool, f"said = await refund(id=1, note='ORDER-2026-00017', card='5555 4444 3333'); {ending}")
+    assert "ORDER-2026-00017" in result.text
+    assert result.value == ("refunded 1 5555 4444 3333" if ending == "said" else None)
+    for server in getattr(served.redis, "servers", [served.redis]):
+        assert not any(b"5555 4444 3333" in file.read_bytes() for file in server.folder.rglob("*.aof"))
+
+
+def test_a_long_result_loses_its_secrets_and_nothing_else(pool):
+    caller = Caller("acme", "ann", secrets={"token": "a-marked-token"})
+    assert run(pool, "(await get_table()).count('[secret],1')", caller).value == 20_000
+
+
+@pytest.mark.parametrize("ending", ["1", "[][0]"])
+def test_a_program_is_told_of_effects_that_a_read_has_made(served, pool, ending):
+    assert "effects of their own" in run(pool, f"await get_help(id=1)\n{ending}").text
+    assert "effects of their own" not in run(pool, f"await get_order(id=1)\nawait refund(id=2)\n{ending}").text
+
+
+def test_a_program_that_is_sent_again_while_it_waits_lists_the_first_ones_effects(served, pool):
+    first, again = (run(pool, "await refund(id=1)\nawait wire(id=1)", turn="w", on_approval="pending") for _ in "12")
+    assert all("1 happened, 1 waiting" in one.text for one in (first, again))
+    pool.cancel(first.id, by="boss")
 
 
 def test_an_operators_retry_makes_the_calls_of_a_failed_program_anew(served, pool):

@@ -168,6 +168,7 @@ def test_version_and_demo(cluster):
     assert all(words in demo.stdout for words in ("query_orders(6)", "kill -9", "replayed=True", "on the card: 1"))
     assert all(words in demo.stdout for words in ("paused, with 1 error", "done, with 200 ok", "statement: 200"))
     assert "approves email_customers" in demo.stdout
+    assert all(words in demo.stdout for words in ("told pending", "at 14:05", "charge_card, collect_parcel"))
     assert re.search(r"(?s)Value: (\d+) late orders.*New refunds on the statement: \1\n", demo.stdout)
 
 

@@ -152,6 +152,17 @@ def test_a_turn_leaves_the_index_when_it_expires(cluster, monkeypatch):
     assert ids(lasting.calls(tenant="a")) == [kept.id]
 
 
+def test_turns_that_close_together_are_found_and_leave_the_index_too(cluster, monkeypatch):
+    lasting, client = cluster.serve(TOOLS), cluster.redis.client
+    monkeypatch.setenv("TOOLPOOL_RETENTION_SECONDS", "8")
+    brief = cluster.pool()
+    batches = [brief.submit(calls("hold", {}), turn=f"t{n}", caller=Caller(tenant="a")) for n in range(60)]
+    assert cluster.cli("cancel", "--tool", "hold", "--by", "ann").returncode == 0
+    assert len(lasting.calls(tenant="a", status="cancelled", tool="hold")) == 60
+    assert ids(lasting.calls(turn="t7")) == [f"{batches[7].id}-0"]
+    until(lambda: not client.exists("toolpool:index", "toolpool:index:ends"), what="the index to empty")
+
+
 def test_the_sweep_keeps_the_index_and_a_retry_changes_it(cluster):
     pool, client = cluster.serve(TOOLS), cluster.redis.client
     for n in range(30):

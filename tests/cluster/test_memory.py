@@ -102,6 +102,15 @@ def used(cluster):
     return sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter("toolpool:*"))
 
 
+def test_small_results_of_effects_stay_however_many_their_turn_has(cluster):
+    pool, small = cluster.serve(TOOLS), calls("sign", *({"n": -n} for n in range(1, 201)))
+    pool.run(small)
+    limit_memory(cluster, 8 * MIB)
+    for n in range(200):
+        pool.call("sign", {"n": n, "size": 80_000})
+    assert {(result.replayed, result.value) for result in pool.run(small)} == {(True, "x")}
+
+
 def test_an_effects_large_result_is_stored_once_and_outlasts_its_turn(cluster):
     def sign(*numbers):
         return pool.run(calls("sign", *({"n": n, "size": 1_000_000} for n in numbers)))

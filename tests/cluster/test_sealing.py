@@ -1,8 +1,10 @@
 """Secrets and redacted arguments never reach Redis in clear, and only the right key opens them."""
 
+import base64
 import hashlib
 import json
 
+import celery
 import pytest
 
 from tests.support.cluster import KEY, calls, until, wait_for_state
@@ -35,6 +37,10 @@ def look(ctx: Context):
 """
 
 
+def in_files(cluster):
+    return b"".join(path.read_bytes() for path in cluster.redis.folder.rglob("*") if path.is_file()).decode("latin1")
+
+
 def test_nothing_marked_is_in_redis_files_logs_spans_or_listings(cluster):
     collector = Collector()
     pool = cluster.serve(TOOLS, trace_content=True, log_level="debug", OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
@@ -51,9 +57,7 @@ def test_nothing_marked_is_in_redis_files_logs_spans_or_listings(cluster):
     assert {(entry["card"][:-1], entry["token"]) for entry in cluster.seen()} == {(CARD, TOKEN)}
     cluster.workers[0].drain()
     places = {
-        "files": b"".join(path.read_bytes() for path in cluster.redis.folder.rglob("*") if path.is_file()).decode(
-            "latin1"
-        ),
+        "files": in_files(cluster),
         "log": cluster.workers[0].log,
         "spans": b"".join(collector.bodies).decode("latin1"),
         "listing": cluster.cli("calls", "--json").stdout,
@@ -184,3 +188,58 @@ def test_a_worker_that_lacks_the_new_key_leaves_reconciling_to_one_that_has_it(c
     assert batch.wait()[0].value == "paid"
     assert [one["card"] for one in cluster.seen("asked")] == ["4111111111111111"]
     assert len(cluster.seen("ran")) == 1
+
+
+def test_a_celery_task_that_follows_a_turn_gets_its_results_masked(cluster):
+    pool = cluster.serve(TOOLS)
+    with celery.Celery(broker=f"redis+socket://{cluster.redis.socket}", set_as_current=False) as app:
+        batch = pool.submit(calls("pay", {"card": CARD}), caller=CALLER, then=app.signature("summarise"))
+    (message,) = until(lambda: cluster.redis.client.lrange("celery", 0, -1))
+    (((given,),), *_) = json.loads(base64.b64decode(json.loads(message)["body"]))
+    assert given["value"] == {"receipt": "charged [redacted]", "with": "[secret]"}
+    assert pool.result(given["id"]).value == batch.wait()[0].value == {"receipt": f"charged {CARD}", "with": TOKEN}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "effect=True, key='name'",
+        "effect=True, key='name', filters=lambda value, ctx: value",
+        "cache=Cache(60, per='caller.tenant')",
+    ],
+)
+def test_a_replay_shows_a_secret_to_its_own_caller_alone(cluster, options):
+    source = f"@tool({options})\ndef sign(name: str, ctx: Context): return [name, *ctx.caller.secrets.values()]"
+    pool = cluster.serve(f"from toolpool import Cache\n{source}")
+    ann, bob = (Caller("acme", user, secrets={"token": f"{TOKEN}-{user}"}) for user in ("ann", "bob"))
+    first, other, again = (pool.call("sign", {"name": "a"}, caller=caller) for caller in (ann, bob, ann))
+    assert other.replayed and other.value == pool.result(other.id).value == ["a", "[secret]"]
+    assert again.replayed and again.value == first.value == ["a", f"{TOKEN}-ann"]
+
+
+FAMILY = """
+@tool(effect=True)
+def check(number: str, auth: dict, note: str): return [number, auth]
+
+@tool(redact="card")
+def store(card: str): return f"stored {card}"
+
+@tool(redact="card", process=%s)
+def pass_on(card: str, ctx: Context):
+    arguments = {"number": card, "auth": {"bearer": ctx.caller.secrets["token"]}, "note": "plain"}
+    turn = [{"name": name, "arguments": arguments} for name in ("check", "store", "missing")]
+    return Pool.current().run(turn)[0].value
+
+@tool
+def quote(): return Pool.current().call("store", {"card": "4242" * 3 + "9876"}).value
+"""
+
+
+@pytest.mark.parametrize("process", [False, True])
+def test_what_a_parent_or_its_child_hides_is_sealed_in_both(cluster, process):
+    pool = cluster.serve(FAMILY % process)
+    assert pool.call("pass_on", {"card": CARD}, caller=CALLER).value == [CARD, {"bearer": TOKEN}]
+    assert pool.call("quote").value == f"stored {CARD}"
+    assert pool.calls(tool="check")[0].arguments == {"number": "[redacted]", "auth": "[redacted]", "note": "plain"}
+    cluster.workers[0].drain()
+    assert not [text for text in (TOKEN, CARD) if text in in_files(cluster) + repr(pool.calls()) + repr(pool.changes())]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.cluster import calls, statuses, until, wait_for_state
+from tests.support.cluster import TOOLPOOL, calls, statuses, until, wait_for_state
 from toolpool import AlreadyDecided, Caller, NotFound
 
 SECRET = "sk-live-51Hq8ZtKx0MARKED"
@@ -25,6 +25,10 @@ def sign(contract: str, ctx: Context, timeout: float = 60, slowly: bool = False)
     if slowly:
         gate()
     return Later(list(ctx.caller.secrets.values()), timeout=timeout)
+
+@tool(effect=True, key="deal", finish=signed, filters=lambda value, ctx: value if ctx.caller.roles else "withheld")
+def agree(deal: str):
+    return Later([])
 
 @tool(filters=lambda value, ctx: f"filtered {value}")
 async def render(timeout: float = 60):
@@ -139,6 +143,27 @@ def test_finish_may_say_that_nothing_happened(served, pool):
     assert pool.result(id, 30).status == "outcome_unknown" and len(served.seen("sent")) == 2
     pool.resolve(id, by="ann", happened=False)
     assert pool.result(id).status == "error"
+
+
+def test_a_duplicate_is_not_told_what_was_filtered_for_another_caller(pool):
+    boss, clerk = Caller("acme", "ann", ["boss"]), Caller("acme", "bob")
+    first, second = (pool.call("agree", {"deal": "A"}, caller=one, on_approval="pending") for one in (boss, clerk))
+    pool.complete(first.id, "declined", by="ann")
+    assert pool.result(first.id, 30).text == "They declined."
+    assert (told := pool.result(second.id, 30)).status == "error" and "declined" not in told.text
+
+
+def test_a_duplicate_that_came_before_the_wait_began_is_pending_too(served, pool):
+    turn = calls("sign", {"contract": "early twin", "slowly": True})
+    first = pool.submit(turn, on_approval="pending")
+    served.wait_for("sent")
+    second = served.launch([*TOOLPOOL, "worker", "tools"], **SETTINGS).wait_until_ready()
+    again = pool.submit(turn, on_approval="pending")
+    wait_for_state(pool, "parked")
+    served.open_gate()
+    assert statuses([*first.wait(30), *again.wait(30)]) == ["pending"] * 2
+    pool.complete(f"{first.id}-0", "signed", by="ann")
+    assert pool.result(f"{again.id}-0", 30).replayed and second.drain() == 0
 
 
 def test_a_wait_outlasts_every_worker_and_redis_with_its_secrets_sealed(cluster):

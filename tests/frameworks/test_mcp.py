@@ -225,10 +225,10 @@ async def test_http_without_auth_serves_loopback_only_and_stops_on_sigterm(clust
     for headers, refusal in [({"Origin": "http://page.invalid"}, 403), ({"Host": "page.invalid"}, 421)]:
         assert httpx2.post(url, json={}, headers=headers, trust_env=False).status_code == refusal
     assert server.drain() == 0
-    assert not any(path.is_dir() for path in cluster.folder.iterdir())
+    assert [path.name for path in cluster.folder.iterdir() if path.is_dir()] == [".toolpool"]
 
 
-def converse_raw(cluster, *flags, stop=None):
+def converse_raw(cluster, stop=None):
     """Calls `whoami` and `send` over bare pipes, and returns every line of stdout."""
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
     send = {"name": "send", "arguments": {"label": "raw"}, "_meta": {"toolpool/turn": "1"}}
@@ -239,7 +239,7 @@ def converse_raw(cluster, *flags, stop=None):
         {"id": 3, "method": "tools/call", "params": send},
     ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    arguments = [*TOOLPOOL, "mcp", "--tools", TOOLS, *flags]
+    arguments = [*TOOLPOOL, "mcp", "--tools", TOOLS]
     with subprocess.Popen(arguments, cwd=cluster.folder, env=cluster.env(log_level="debug"), **pipes) as process:
         lines = []
         for message in messages:
@@ -250,9 +250,9 @@ def converse_raw(cluster, *flags, stop=None):
         return lines + process.stdout.readlines()
 
 
-def test_stdout_holds_only_protocol_and_a_data_dir_outlives_the_server(cluster):
+def test_stdout_holds_only_protocol_and_keys_outlive_the_server(cluster):
     for stop in (signal.SIGTERM, None):
-        lines = converse_raw(cluster, "--data-dir", "data", stop=stop)
+        lines = converse_raw(cluster, stop=stop)
         assert [json.loads(line)["id"] for line in lines] == [1, 2, 3]
     assert '"replayed":true' in lines[-1]
     assert len(cluster.seen("raw")) == 1

@@ -88,6 +88,13 @@ def test_no_cell_of_the_export_is_a_formula_and_it_holds_only_what_the_visitor_m
     assert all("TOOLPOOL_HISTORY" in viewer.get(path).text for path in ("/calls", "/usage", "/v1/usage"))
 
 
+def test_the_export_has_the_results_of_a_large_turn(start):
+    pool, service = start()
+    pool.run(calls("echo", *[{"value": "x" * 5000}] * 20), caller=ANN)
+    text = service.client(token("fay", "acme", "view payloads")).get("/calls.csv").content.decode("utf-8-sig")
+    assert [row["result"] for row in csv.DictReader(io.StringIO(text, newline=""))] == ["x" * 5000] * 20
+
+
 def test_with_the_database_down_pages_say_so_and_show_what_redis_has(start, cluster, postgres):
     pool, service = start(history=postgres.new_database())
     caught_up(pool)

@@ -154,3 +154,14 @@ def test_a_long_text_is_whole_wherever_its_pieces_are_cut(tmp_path, word):
         assert asyncio.run(read_back(encode(text))) == ({"value": text}, text[131_000:171_000])
         both = {"value": text, "text": text[::-1]}
         assert asyncio.run(read_back(to_json(both))) == (both, both["text"][131_000:171_000])
+
+
+def test_a_program_stops_where_it_cannot_be_given_a_result(serve, cluster, tmp_path):
+    pool = serve(store=f"file://{tmp_path}/store")
+    cluster.workers[0].drain()
+    cluster.serve(f"from toolpool.sources import code\n{TOOLS}\nrun_code = code(tools='export')")
+    program = {"code": "not await export(name='a')"}
+    assert pool.call("run_code", program).value is False
+    files_in(tmp_path / "store")[0].unlink()
+    stopped = pool.call("run_code", program)
+    assert stopped.status == "error" and "cannot be fetched" in stopped.text and "1 happened" in stopped.text

@@ -77,6 +77,16 @@ def test_claude_codes_file_of_the_user_has_the_projects_servers(tmp_path, entry,
         assert names(pool) == {"own_read", "own_write"}
 
 
+def test_claude_codes_settings_of_the_user_narrow_a_projects_file(tmp_path, entry, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
+    saved(home / ".claude/settings.json", {"permissions": {"deny": ["mcp__a__write"]}})
+    saved(home / ".claude.json", {"projects": {str(tmp_path): {"disabledMcpServers": ["b"]}}})
+    servers = {name: entry | {"prefix": f"{name}_"} for name in "ab"}
+    with Pool.local(saved(tmp_path / ".mcp.json", {"mcpServers": servers})) as pool:
+        assert names(pool) == {"a_read"}
+
+
 def test_claude_codes_permissions_hold(tmp_path, entry):
     servers = {name: entry | {"prefix": f"{name}_", "options": {"*": {"approval": False}}} for name in "abcd"}
     saved(tmp_path / ".claude/settings.json", {"permissions": {"deny": ["mcp__a__write", "mcp__b", "Bash(rm *)"]}})

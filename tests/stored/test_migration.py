@@ -31,6 +31,10 @@ def refund(order: str, cents: int):
 def pay(card: str, ctx: Context):
     witness("paid", card=card, token=ctx.caller.secrets["token"])
 
+@tool(retries=0{redact})
+def check(card: str):
+    return f"valid {card}"
+
 @tool(concurrency=1)
 def query(n: int):
     witness("queried", n=n)
@@ -58,6 +62,7 @@ call("settled", "charge", "t", order="broken and settled")
 pool.resolve(ids["settled"], by="ann", happened=True, value="seen")
 call("asked", "pay", "t", card="4242424242424242")
 pool.run(calls("export", {{}}, {{}}))
+ids["checked"] = pool.run(calls("check", {{"card": "5555444433332222"}}, {{"card": ["5555444433332222"]}}))[0].id
 for name, turn in {{
     "capped": calls("query", *({{"n": n}} for n in range(12))),
     "running": calls("charge", {{"order": "running"}}),
@@ -117,6 +122,9 @@ def test_calls_in_flight_keys_and_doubts_carry_over(cluster, commit):
     duplicate = pool.call("pay", {"card": "4242424242424242"}, caller=caller, turn="t", on_approval="pending")
     stored = str(cluster.redis.client.hgetall(f"toolpool:turn:{ids['asked'][:-2]}"))
     assert "the marked token" not in stored and ("4242424242424242" in stored) == (commit == FIRST_RELEASE)
+    stored = str(cluster.redis.client.hgetall(f"toolpool:turn:{ids['checked'][:-2]}"))
+    assert ("5555444433332222" in stored) == (commit == FIRST_RELEASE)
+    assert pool.result(ids["checked"]).value == "valid 5555444433332222"
     pool.approve(ids["asked"], by="ann")
     assert statuses(pool.result(id, 30) for id in (ids["asked"], duplicate.id)) == ["ok", "ok"]
     assert [(entry["card"], entry["token"]) for entry in cluster.seen("paid")] == [

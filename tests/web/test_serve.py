@@ -42,6 +42,15 @@ def test_the_docs_curl_example_runs_and_a_chosen_token_is_not_printed(cluster):
         assert service.process.drain() == 0 and "chosen-token" not in service.process.log
 
 
+def test_with_its_own_redis_it_keeps_keys_through_a_restart(cluster):
+    cluster.write("@tool(effect=True, key='order')\ndef charge(order: str): witness('charged')")
+    for _ in range(2):
+        with closing(Service(cluster, "--tools", "tools", token="chosen", url="")) as service:
+            reply = service.client("chosen").post("/v1/turns", json={"calls": calls("charge", {"order": "A"})})
+            assert reply.json()["results"][0]["status"] == "ok" and service.process.drain() == 0
+    assert len(cluster.seen("charged")) == 1
+
+
 def test_mounted_in_another_app_it_links_under_its_prefix_and_takes_an_async_auth(served, pool):
     async def identify(headers):
         return Caller("acme", headers["x-user"], ["toolpool:view"])

@@ -5,6 +5,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import click
@@ -22,7 +23,7 @@ from toolpool_workers.process.serve import Assignment, exit_now
 
 @click.command()
 @click.option("--tools", metavar="MODULE", help="Serve this module's tools here, in place of using a cluster.")
-@click.option("--data-dir", metavar="DIR", help="With --tools: where keys and records are kept.  [default: temporary]")
+@click.option("--data-dir", metavar="DIR", help="With --tools: where keys are kept.  [default: .toolpool, beside them]")
 @click.option("--tenant", help="The caller's tenant.")
 @click.option("--user", help="The caller's user.")
 @click.option("--roles", metavar="A,B", multiple=True, callback=comma_separated, help="The caller's roles.")
@@ -64,7 +65,9 @@ def mcp(
         identify = import_function(auth) if auth else None
     with ExitStack() as stack:
         listener = stack.enter_context(listen(*address)) if address else None
-        pool = stack.enter_context(open_pool(tools, data_dir, url))
+        # A client starts its servers in whichever folder it likes.
+        folder = data_dir or str(Path(tools or "").parent / ".toolpool")
+        pool = stack.enter_context(open_pool(tools, folder, url))
         server = PoolServer(pool, None if identify else caller, **options)
         if listener:
             transports.serve_http(server, listener, identify)

@@ -97,10 +97,18 @@ def _job(out: Console, pool: Pool, statement: Path) -> None:
     out.print(f"Refunds on the statement: {statement.read_text().count('refund')}", style="bold green")
 
 
+def _waiting_call(out: Console, pool: Pool) -> None:
+    out.print("\n5. A call waits for a courier, on no worker. Later, support searches for its order.", style="bold")
+    (result,) = pool.run(_message("collect_parcel", {"order_id": "A-17"}), turn="return", on_approval="pending")
+    pool.complete(result.id, "collected at 14:05", by="courier")
+    out.print(f"The model is told {result.status}. The courier calls back: {pool.result(result.id).text}.")
+    out.print(f"Calls about A-17: {', '.join(call.tool for call in pool.calls(search='A-17'))}", style="bold green")
+
+
 def _program(out: Console, pool: Pool, statement: Path) -> None:
     from toolpool.demo.programs import PROGRAM
 
-    out.print("\n5. In place of hundreds of calls, a model sends one program.", style="bold")
+    out.print("\n6. In place of hundreds of calls, a model sends one program.", style="bold")
     out.print(PROGRAM, markup=False)
     before, caller = statement.read_text().count("refund"), Caller(data={"statement": statement})
     batch = pool.submit(_message("run_code", {"code": PROGRAM}), turn="late orders", caller=caller)
@@ -127,6 +135,7 @@ def play(out: Console, settings: Settings) -> None:
         _capped_burst(out, pool)
         _killed_worker(out, pool, cluster.supervisor.pids, Path(statement.name))
         _job(out, pool, Path(statement.name))
+        _waiting_call(out, pool)
         if programs:
             _program(out, pool, Path(statement.name))
         else:

@@ -17,7 +17,7 @@ from toolpool_shared.tools.loading import import_function
 
 @click.command()
 @click.option("--tools", metavar="MODULE", help="Serve this module's tools here, in place of using a cluster.")
-@click.option("--data-dir", metavar="DIR", help="With --tools: where keys and records are kept.  [default: temporary]")
+@click.option("--data-dir", metavar="DIR", help="With --tools: where keys and records are kept.  [default: .toolpool]")
 @click.option("--http", metavar="[HOST:]PORT", default="127.0.0.1:8080", show_default=True, help="Where to listen.")
 @click.option("--auth", metavar="MODULE:FN", help="FN(headers) gives each request's Caller.  [default: one token]")
 @click.option("--trace-url", metavar="URL", help="Where a trace is shown, with {trace_id} in place of its id.")
@@ -47,8 +47,9 @@ def serve(
     known: Any = import_function(auth) if auth else application.configured_token()
     # A token that the user chose stays out of the logs.
     made = None if known else (known := secrets.token_urlsafe(24))
+    folder = data_dir or ".toolpool"
     with listen(*address) as listener, ExitStack() as stack:
-        pools = {name: stack.enter_context(open_pool(tools, data_dir, url, name)) for name in namespaces or [""]}
+        pools = {name: stack.enter_context(open_pool(tools, folder, url, name)) for name in namespaces or [""]}
         app = build_several(pools, known, trace_url) if namespaces else application.build(pools[""], known, trace_url)
         click.echo(f"Serving the console and the API at {link(listener, made)}")
         server.serve(app, listener)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolpool import Context, Happened, NotHappened, ToolError, tool
+from toolpool import Context, Happened, Later, NotHappened, ToolError, tool
 
 
 @dataclass
@@ -73,3 +73,13 @@ async def refund_order(order_id: str, cents: int, ctx: Context) -> str:
     with _statement(ctx).open("a") as statement:
         statement.write(f"refund {order_id}\n")
     return f"refunded {cents} cents"
+
+
+@tool(effect=True, key="order_id")
+async def collect_parcel(order_id: str) -> str | Later:
+    """Have a courier fetch a returned order. Use once the customer has packed it.
+
+    Args:
+        order_id: The order, such as A-17.
+    """
+    return Later(timeout=3 * 86_400)

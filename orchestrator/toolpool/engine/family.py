@@ -14,6 +14,7 @@ from toolpool_shared.model.family import Parent, Running, running_call
 from toolpool_shared.model.records import Plan, Spec
 from toolpool_shared.model.results import Result, Status
 from toolpool_shared.model.sealed import open_spec
+from toolpool_shared.redaction import Hidden
 from toolpool_shared.sealing import Seal
 
 MAX_DEPTH = 8
@@ -50,6 +51,7 @@ def as_child(request: Request, parent: Parent, name: str | None = None) -> Reque
         request,
         calls=calls,
         parent=lineage,
+        hidden=parent.ctx._hidden,
         turn=request.turn or f"{name}/{parent.turns}",
         scope=request.scope if named else scope,
         nameless=lineage.nameless and not named,
@@ -67,19 +69,28 @@ def refuse_own_sessions(plan: Plan) -> None:
             call["refusal"], spec["body"] = Status.UNAVAILABLE, {"text": _OWN_SESSION.format(tool=spec["tool"])}
 
 
+def _opened(spec: Spec, seal: Seal) -> Spec:
+    if "sealed" in spec:
+        open_spec(spec := spec.copy(), seal)
+    return spec
+
+
 def learn(
     parent: Parent, catalogue: Catalogue, seal: Seal, batch: str, calls: Iterable[tuple[Spec, Result | None]]
 ) -> None:
-    """An effect that did not happen leaves its scope to the next one like it."""
-    calls, needed = list(calls), dict[tuple[str, str], bool]()
+    """A parent hides what its children do, since it may quote their results. An effect that did not happen leaves
+    its scope to the next one like it."""
+    calls, needed = [(_opened(spec, seal), result) for spec, result in calls], dict[tuple[str, str], bool]()
+    for spec, _ in calls:
+        if "redact" in spec:
+            parent.ctx._of_children = known = parent.ctx._of_children or {}
+            known.update(Hidden.of({}, spec["arguments"], spec["redact"]).values)
     all_needed = all(not result or result.status in _MAY_HAVE_HAPPENED for _, result in calls)
     if all_needed and batch in reversed(parent.scopes.values()):
         return  # They were taken as the turn was planned.
     for spec, result in calls:
         if spec.get("scope", ("",))[0] != "child" or "body" in spec:
             continue
-        if "sealed" in spec:
-            open_spec(spec := spec.copy(), seal)
         if entry := catalogue.find(spec["tool"], parent.caller):
             scope = call_name(spec, entry), spec["scope"][1]
             needed[scope] = needed.get(scope) or not result or result.status in _MAY_HAVE_HAPPENED

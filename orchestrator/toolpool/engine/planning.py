@@ -26,8 +26,8 @@ from toolpool_shared.model.family import Lineage
 from toolpool_shared.model.options import require_count, require_seconds
 from toolpool_shared.model.records import Head, Plan, Priority, Spec, new_batch_id
 from toolpool_shared.model.results import Status
-from toolpool_shared.model.sealed import WITHHELD, seal_spec
-from toolpool_shared.redaction import MASK, shown_briefly
+from toolpool_shared.model.sealed import WITHHELD, quotes, quoting, seal_spec
+from toolpool_shared.redaction import MASK, Hidden, shown_briefly
 from toolpool_shared.telemetry.logs import log
 from toolpool_shared.text import clean_text, printable
 
@@ -74,6 +74,7 @@ class Request:
     parent: Lineage | None = None
     asked: str | None = None  # the hash of its calls, if its parent finds it again by its place
     nameless: bool = False  # its parent could not be recognised if it were sent again, and so neither could it
+    hidden: Hidden | None = None  # its parent's secrets and redacted arguments
     # As a framework names its calls. A parent that runs again gets other names from it.
     framework_scope: Scope | None = None
 
@@ -142,6 +143,7 @@ class Planner:
         self._reader = reader
         self._reads_only = request.reads_only
         self._nameless = request.nameless
+        self._hidden = request.hidden
         self._child_scope = request.scope if request.parent else None
         self._catalogue = catalogue
         self._warned = warned
@@ -206,6 +208,8 @@ class Planner:
 
     def _keep_refused(self, call: RawCall, spec: Spec, refusal: Status, *, known: bool) -> None:
         """The arguments are as the model spelled them, so any of them may be a redacted one."""
+        if self._hidden and quotes(repr(call.arguments).encode(errors="replace"), self._hidden):
+            spec.setdefault("redact", [])
         hidden = "redact" in spec or (not known and self._catalogue.may_redact)
         spec["arguments"] = MASK if hidden else _kept(call.arguments)
         if "redact" in spec and refusal is Status.INVALID_ARGUMENTS:
@@ -226,6 +230,8 @@ class Planner:
         if self._reads_only and not is_read(entry.policy):
             return Status.INVALID_ARGUMENTS, {"text": UNFINISHED}
         spec["arguments"], repairs = entry.checker.check(call.arguments)
+        if self._hidden and (passed_on := quoting(spec["arguments"], self._hidden)):
+            spec["redact"] = list(dict.fromkeys((*spec.get("redact", ()), *passed_on)))
         if repairs or "sent_as" in spec:
             spec["repairs"] = [*repairs, *(["name"] if "sent_as" in spec else [])]
         if entry.contract.max_result != DEFAULT_MAX_RESULT:

@@ -27,6 +27,7 @@ _WAIT_FOR_ROOM = 30
 _LONG_WAITS = frozenset({"awaiting_approval", "waiting"})
 _ORIGINALS_LOOKED_AT = 8
 _PIECE = 50
+_CLOCK_SECONDS = 30 * 86_400  # as long as the keys of effects that were made from it
 
 
 class NoRoom(ToolpoolError):
@@ -61,7 +62,7 @@ class Replay:
     async def first_moment(self, own: int) -> int:
         """The moment of the first call under this name that asked, which may be this one's `own`."""
         ledger = self._runner.engine.ledger
-        life = milliseconds(ledger.settings.retention_seconds)
+        life = milliseconds(max(ledger.settings.retention_seconds, _CLOCK_SECONDS))
         command = ("SET", f"{ledger.prefix}clock:{self.name}", own, "PX", life, "NX", "GET")
         return int((await self._runner.acall(ledger.link.send([command])))[0] or own)
 
@@ -97,6 +98,9 @@ class Replay:
         """The calls at this place and later, also those of earlier runs. Large results have their status alone."""
         reader, salt = self._runner.engine.reader, await self._salted()
         return await self._runner.acall(steps.calls_from(reader, salt, self._parent.lineage.id, place))
+
+    async def indirect(self, effects: list[steps.Effect]) -> str:
+        return await self._runner.acall(steps.indirect(self._runner.engine.reader, self._parent.lineage.id, effects))
 
     def drop(self, state: Any = None, *, timeout: float = 86_400) -> Later:
         """For the tool to return. It runs again, with that `state`, once a turn that gave None has its answers."""

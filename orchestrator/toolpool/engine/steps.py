@@ -1,6 +1,7 @@
 """The turns that a program has made, which are known by their place, and the effects among their calls."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from toolpool_shared.model.results import Call, Result, Status
 
 UNKNOWN, WAITING, FAILED, HAPPENED = _STANDINGS = "unknown", "waiting", "failed", "happened"
 _STANDING = {Status.OK: HAPPENED, Status.OUTCOME_UNKNOWN: UNKNOWN, Status.PENDING: WAITING}
+TOTALS = re.compile(r"Effects: \d+ (happened|failed|waiting|unknown)")  # A program that failed says that first.
 # What the ledger answers in a program's stead.
 CUT_SHORT = frozenset({Status.PENDING, Status.OUTCOME_UNKNOWN, Status.CANCELLED, Status.TIMEOUT})
 
@@ -55,6 +57,7 @@ def clipped(text: str, most: int = 500) -> str:
 class Effect(NamedTuple):
     standing: str
     line: str
+    replayed: bool = False
 
     @classmethod
     def of(cls, tool: str, arguments: Any, result: Result | None) -> "Effect":
@@ -63,7 +66,9 @@ class Effect(NamedTuple):
         call = f"{tool} {clipped(to_json(arguments).decode(), 200)}"
         if result and standing == FAILED:
             return cls(standing, f"{call} ({result.status}: {clipped(result.text, 200)})")
-        return cls(standing, f"{call} (earlier, and not again)" if result and result.replayed else call)
+        if result and result.replayed:
+            return cls(standing, f"{call} (earlier, and not again)", replayed=True)
+        return cls(standing, call)
 
 
 def totals(effects: Sequence[Effect]) -> str:
@@ -80,6 +85,25 @@ def listed(effects: Sequence[Effect]) -> str:
     return "\n".join(lines)
 
 
+async def indirect(reader: Reader, call_id: str, effects: Sequence[Effect]) -> str:
+    """A tool that is no effect may call some, as a sub-agent does. The ledger has only their number."""
+    with suppress(NotFound):
+        turn, index = await reader.find(call_id, "call")
+        ((call,),) = await reader.fields(turn, "c", [index])
+        if call.get("acted", 0) > sum(effect.standing != FAILED and not effect.replayed for effect in effects):
+            return "The tools that it called have made effects of their own, which are not listed."
+    return ""
+
+
+async def _original(reader: Reader, call_id: str) -> str:
+    """A program that is sent again waits for the first, which has made the calls."""
+    with suppress(NotFound):
+        turn, index = await reader.find(call_id, "call")
+        ((first, later),) = await reader.fields(turn, "rl", [index])
+        return str((later or first or [{}])[0].get("of", call_id))
+    return call_id
+
+
 async def with_effects(result: Result, reader: WholeReader, catalogue: Catalogue) -> Result:
     """A program that waits or was cut short cannot say what it has done, so that is read from its calls."""
     entries = catalogue.versions.get(result.tool, {}).values()
@@ -87,10 +111,15 @@ async def with_effects(result: Result, reader: WholeReader, catalogue: Catalogue
     if program is None:
         return result
     reads = {name for name, known in catalogue.versions.items() if not any(one.policy.effect for one in known.values())}
-    salt = await salt_for(reader, catalogue.salt, result.id)
-    calls = await calls_from(reader, salt, result.id, 0, old=await reader.ended_long_ago(result.id))
+    id = await _original(reader, result.id)
+    salt = await salt_for(reader, catalogue.salt, id)
+    calls = await calls_from(reader, salt, id, 0, old=await reader.ended_long_ago(id))
     effects = [Effect.of(call.tool, call.arguments, call.result) for call in calls if call.tool not in reads]
     # Its filters run on a worker, and have not seen this.
     filtered = any(name.startswith("filter:") for name in program.policy.guards)
     lines = "" if filtered else clipped(listed(effects), program.max_result // 2)
-    return result.model_copy(update={"text": "\n".join(filter(None, [totals(effects), lines, result.text]))})
+    return result.model_copy(
+        update={
+            "text": "\n".join(filter(None, [totals(effects), await indirect(reader, id, effects), lines, result.text]))
+        }
+    )

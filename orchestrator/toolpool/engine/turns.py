@@ -32,7 +32,7 @@ from toolpool_shared.model.answers import build_result
 from toolpool_shared.model.context import Caller
 from toolpool_shared.model.contract import Contract
 from toolpool_shared.model.family import Parent, running_call
-from toolpool_shared.model.records import Head, Plan, Spec, trace_id_of
+from toolpool_shared.model.records import Head, Plan, Spec
 from toolpool_shared.model.results import Event, Result, Status
 from toolpool_shared.sealing import Seal
 from toolpool_shared.settings import Settings
@@ -362,9 +362,8 @@ class Engine:
 
 
 def _results(plan: Plan, answers: list[Any], seal: Seal) -> Results:
-    trace_id = trace_id_of(plan.head)
     pairs = enumerate(zip(plan.specs, answers, strict=True))
-    results = [build_result(f"{plan.id}-{index}", spec, stored, trace_id, seal) for index, (spec, stored) in pairs]
+    results = [build_result(f"{plan.id}-{index}", spec, stored, plan.head, seal) for index, (spec, stored) in pairs]
     return Results(plan.head["format"], plan.specs, results)
 
 

@@ -17,6 +17,7 @@ class Progress:
     effects: list[Effect] = field(default_factory=list)
     printed: Printed = field(default_factory=Printed)
     scopes: dict[tuple[str, str], str] = field(default_factory=dict)
+    redacted: dict[str, str] | None = None  # by its calls
     snapshot: bytes | None = None  # of its interpreter, as that asks for the step at this place
 
     @property

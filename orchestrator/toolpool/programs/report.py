@@ -47,9 +47,10 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value, inf_nan_mode="null").decode()
 
 
-def report(ending: str, output: str, printed: str, effects: Sequence[Effect]) -> str:
+def report(ending: str, output: str, printed: str, effects: Sequence[Effect], indirect: str) -> str:
     """A long text is cut, so the totals come first, and the longest part last."""
-    if output and (printed or effects):
+    if output and (printed or effects or indirect):
         output = f"Value: {output}"
     parts = [output, printed and f"Printed:\n{printed.rstrip()}", listed(effects)]
-    return "\n".join(filter(None, [ending, totals(effects), *sorted(parts, key=lambda part: max(len(part), 2000))]))
+    parts.sort(key=lambda part: max(len(part), 2000))
+    return "\n".join(filter(None, [ending, totals(effects), indirect, *parts]))

@@ -20,13 +20,14 @@ from toolpool.programs.report import as_data, report, shown
 from toolpool.programs.sandbox import PROGRAM_FILE, Pause, Program, Sandbox
 from toolpool.signatures import TYPING, functions_of, keywords_of, may_call, signature
 from toolpool_shared.errors import ToolError, UsageError
+from toolpool_shared.ledger.records.reader import NOT_FETCHED
 from toolpool_shared.model.context import Context
 from toolpool_shared.model.contract import Contract
 from toolpool_shared.model.later import Later
 from toolpool_shared.model.replies import Failed, Worded
 from toolpool_shared.model.results import Result, Status
 from toolpool_shared.model.sealed import quotes
-from toolpool_shared.redaction import Hidden, redact, throughout
+from toolpool_shared.redaction import Hidden, conceal_data, redact, throughout
 
 MAX_SOURCE = 100_000
 MAX_STEP = 4 * 2**20  # characters of arguments, in calls that go out together
@@ -82,9 +83,11 @@ def _source(code: str) -> str:
 
 def _answer(result: Result, secrets: Hidden) -> tuple[bool, Any]:
     """A tool may quote a secret, which a program could pass on in a spelling that nothing would mask."""
+    if result.value is None and result.text.startswith(NOT_FETCHED):
+        raise Stopped(f"The result of {result.tool} cannot be fetched from the object store. Try again later.")
     ok = result.status is Status.OK
     said = result.value if ok else f"{result.status}: {result.tool}: {result.text}"
-    return ok, throughout(said, secrets.blank) if secrets.values and quotes(to_json(said), secrets) else said
+    return ok, throughout(said, secrets.blank_all) if secrets.values and quotes(to_json(said), secrets) else said
 
 
 class Run:
@@ -98,6 +101,7 @@ class Run:
         self._state: _State = self._replay.state or new
         self._at = shelf.take(self._state["name"]) or Progress()
         self._replay.scopes.update(self._at.scopes)
+        ctx._of_children = self._at.redacted
         self._may_have_called = ctx.attempt > 1 or self._replay.state is not None
 
     async def answer(self) -> Worded | Later:
@@ -105,7 +109,7 @@ class Run:
             value = await asyncio.to_thread(as_data, await self._output())
         except _Waits:
             if self._at.snapshot:
-                self._at.scopes = self._replay.scopes
+                self._at.scopes, self._at.redacted = self._replay.scopes, self._ctx._of_children
                 self._shelf.put(self._state["name"], self._at)
             return self._replay.drop(self._state, timeout=_LONGEST_WAIT)
         except monty.MontyTypingError as error:
@@ -119,11 +123,14 @@ class Run:
         else:
             printed, effects = self._at.printed.output, self._at.effects
             said = "" if value is None and (printed or effects) else shown(value)
-            return Worded(value, report("", said, printed, effects), ())
+            return Worded(value, report("", said, printed, effects, await self._indirect(effects)), ())
         effects = [*self._at.effects, *(await self._later_effects() if self._may_have_called else ())]
-        text = report(ending, "", self._at.printed.output, effects)
+        text = report(ending, "", self._at.printed.output, effects, indirect := await self._indirect(effects))
         # Once it has changed something it keeps its key: at another time, the same program may ask for other effects.
-        raise Failed(text) if any(effect.standing != FAILED for effect in effects) else ToolError(text)
+        raise Failed(text) if indirect or any(effect.standing != FAILED for effect in effects) else ToolError(text)
+
+    async def _indirect(self, effects: list[Effect]) -> str:
+        return await self._replay.indirect(effects) if self._may_have_called else ""
 
     async def _output(self) -> Any:
         program, has_crashed = await self._program(), False
@@ -180,7 +187,7 @@ class Run:
         self._at.place, self._at.calls = self._at.place + bool(calls), count
         for (function, _), call, result in zip(asked, calls, results, strict=True):
             if function["effect"]:
-                masked, _ = redact(call["arguments"], function["redact"])
+                masked = conceal_data(*redact(call["arguments"], function["redact"]))
                 self._at.effects.append(Effect.of(result.tool, masked, result))
         answers = to_json([_answer(result, self._secrets) for result in results], inf_nan_mode="null")
         if len(answers) > self._sandbox.max_memory:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from pydantic_core import to_json
 
-from toolpool_shared.model.records import Body, Reference, Spec
+from toolpool_shared.model.records import Body, Head, Reference, Spec, trace_id_of
 from toolpool_shared.model.results import Result, Status
 from toolpool_shared.model.sealed import open_body
 from toolpool_shared.model.stored import StoredAnswer, Verdict
@@ -167,26 +167,26 @@ def build_result(
     call_id: str,
     spec: Spec,
     stored: StoredAnswer,
-    trace_id: str | None,
+    head: Head | None,
     seal: Seal | None = None,
     *,
     whole: bool = False,
 ) -> Result:
     """With no `seal`, what is sealed stays masked. With `whole`, the text is neither cut nor annotated."""
     try:
-        return _build(call_id, spec, stored, trace_id, seal, whole=whole)
+        return _build(call_id, spec, stored, head, seal, whole=whole)
     except (ValueError, TypeError, LookupError, AttributeError):
-        return _build(call_id, spec, UNREADABLE, trace_id, seal, whole=whole)
+        return _build(call_id, spec, UNREADABLE, head, seal, whole=whole)
 
 
 def _build(
-    call_id: str, spec: Spec, stored: StoredAnswer, trace_id: str | None, seal: Seal | None, *, whole: bool
+    call_id: str, spec: Spec, stored: StoredAnswer, head: Head | None, seal: Seal | None, *, whole: bool
 ) -> Result:
     verdict, said = stored
     why = verdict.get("why")
     body: Body = (spec.get("body") if why == "refused" else said) or {}
     if "sealed" in body and seal is not None:
-        body = open_body(body, seal)
+        body = open_body(body, seal, head)
     text = body.get("text")
     if text is None and "value" in body:
         value = body["value"]
@@ -216,5 +216,5 @@ def _build(
         files=tuple(body.get("files", ())),
         replayed=verdict.get("replayed", False),
         attempts=verdict.get("attempts", 0),
-        trace_id=trace_id,
+        trace_id=trace_id_of(head) if head else None,
     )

@@ -78,6 +78,12 @@ class Context:
     _hidden: Hidden | None = field(default=None, repr=False)  # its secrets and redacted arguments
     session: Any = field(default=None, repr=False)
     _call: _Reachable | None = field(default=None, repr=False)
+    _of_children: dict[str, str] | None = field(default=None, repr=False)  # their redacted values, with the masks
+
+    @property
+    def _quotable(self) -> Hidden | None:
+        """What its result and its errors must not show."""
+        return Hidden(self._of_children) | self._hidden if self._of_children else self._hidden
 
     @property
     def callback_url(self) -> str:

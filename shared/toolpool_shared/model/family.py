@@ -1,12 +1,26 @@
 """What a pool that is used inside a tool knows of that tool's call. Workers write it, and pools read it."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from toolpool_shared.model.context import Caller
+from toolpool_shared.model.context import Caller, Context
+from toolpool_shared.model.records import digest
 from toolpool_shared.settings import Settings
+
+_ROUND = re.compile(r"(/\d+-[0-9a-f]{12}(?:\+\d+)?)/\d+$")
+
+
+def round_name(conversation: str, prompts: Sequence[str], programs: int, number: int) -> str:
+    """The name of a turn of `converse`, before which so many programs have run to their end."""
+    return f"{conversation}/{len(prompts)}-{digest(*prompts, length=12)}{f'+{programs}' if programs else ''}/{number}"
+
+
+def without_round(turn: str) -> str:
+    """What a program that has failed shares with its corrections, which come in later rounds."""
+    return _ROUND.sub(r"\1", turn)
 
 
 @dataclass(slots=True)
@@ -29,7 +43,7 @@ class Parent:
     """One attempt, as its children's parent."""
 
     lineage: Lineage
-    caller: Caller
+    ctx: Context
     settings: Settings
     shared: dict[str, Any]  # by all of its worker's attempts
     away: Callable[[int], object]  # told 1 as a wait for children begins, and -1 as it ends
@@ -37,6 +51,10 @@ class Parent:
     turns: int = 0
     # Its children's effects that have happened or yet may: by a name for the call and its scope, the batch.
     scopes: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    @property
+    def caller(self) -> Caller:
+        return self.ctx.caller
 
 
 class Running(Protocol):

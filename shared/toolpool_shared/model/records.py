@@ -77,6 +77,7 @@ class Body(TypedDict, total=False):
     text: str
     files: list[Any]
     sealed: str  # the real value and text, if these are masked
+    secrets_of: str  # the one caller for whom that is opened, since it quotes their secrets
     stored: Reference  # in place of all the others
 
 
@@ -132,7 +133,6 @@ def digest(*parts: str | bytes | None, length: int = 32) -> str:
 
 
 @lru_cache(maxsize=1024)
-@lru_cache(maxsize=4096)
 def tenant_hash(tenant: str | None) -> str:
     return digest(tenant, length=16)
 

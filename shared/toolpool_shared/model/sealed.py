@@ -5,8 +5,8 @@ from typing import Any, cast
 from pydantic_core import from_json, to_json
 
 from toolpool_shared.errors import UsageError
-from toolpool_shared.model.records import Body, Spec
-from toolpool_shared.redaction import Hidden, conceal_data, redact, spellings, throughout
+from toolpool_shared.model.records import Body, Head, Spec, digest
+from toolpool_shared.redaction import MASK, Hidden, conceal_data, redact, throughout
 from toolpool_shared.sealing import Seal
 
 WITHHELD = "The arguments were refused. The reason is not shown, since it may quote a redacted one."
@@ -25,23 +25,46 @@ def open_spec(spec: Spec, seal: Seal) -> None:
     del spec["sealed"]
 
 
+def quoting(arguments: dict[str, Any], hidden: Hidden) -> list[str]:
+    """The names of those arguments that hold one of these values."""
+    if not quotes(to_json(arguments), hidden):
+        return []
+    return [name for name, value in arguments.items() if conceal_data(value, [*hidden.texts]) != value]
+
+
 def quotes(body: bytes, hidden: Hidden) -> bool:
-    return any(to_json(text)[1:-1] in body for value in hidden.values for text in spellings(value))
+    return any(text in body for text in hidden.texts.values())
 
 
-def seal_body(body: bytes, hidden: Hidden, seal: Seal) -> bytes:
-    """Seals a result that quotes any of these values. Its caller reads it whole, and listings show it masked."""
-    if not (seal and quotes(body, hidden)):
+def _identity(head: Head) -> str:
+    return digest(head.get("tenant"), head.get("user"), head.get("who"), length=16)
+
+
+def seal_body(body: bytes, hidden: Hidden, seal: Seal, head: Head | None = None, *, pieces: bool = False) -> bytes:
+    """Seals a result that quotes any of these values, or `pieces` of one. Its caller reads it whole, and listings
+    show it masked. `head` is that of the caller whose secrets are among them."""
+    if not (seal and (pieces or quotes(body, hidden))):
         return body
     stored = from_json(body)
     real = {name: stored[name] for name in ("value", "text") if name in stored}
-    masked = {name: throughout(part, hidden.blank) for name, part in real.items()}
-    return body if masked == real else to_json(stored | masked | {"sealed": seal.close(real)})
+    masked = {name: throughout(part, hidden.blank_all) for name, part in real.items()}
+    if masked == real:
+        return body
+    if head and quotes(body, hidden.secrets):
+        masked["secrets_of"] = _identity(head)
+    return to_json(stored | masked | {"sealed": seal.close(real)})
 
 
-def open_body(body: Body, seal: Seal) -> Body:
-    rest = {name: part for name, part in body.items() if name not in ("value", "text", "sealed")}
+def seal_whole(body: Body, seal: Seal, head: Head) -> Body:
+    return {"text": MASK, "sealed": seal.close(body), "secrets_of": _identity(head)}
+
+
+def open_body(body: Body, seal: Seal, head: Head | None = None) -> Body:
+    """A replay for another caller than the one whose secrets it quotes stays masked."""
+    rest = {name: part for name, part in body.items() if name not in ("sealed", "secrets_of")}
+    if head and body.get("secrets_of", reader := _identity(head)) != reader:
+        return cast(Body, rest)
     try:
-        return cast(Body, rest | seal.open(body["sealed"]))
+        return cast(Body, {name: rest[name] for name in rest.keys() - {"value", "text"}} | seal.open(body["sealed"]))
     except UsageError as error:
         return {"text": f"The result is sealed, and cannot be shown. {error}"}

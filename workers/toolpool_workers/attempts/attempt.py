@@ -145,7 +145,8 @@ class Attempt:
         self.refusal = Refusal(Status.UNAVAILABLE, f"{self.served.tool.name} did not run. {cause}")
 
     def sealed(self, body: bytes, seal: Seal) -> bytes:
-        return seal_body(body, self.ctx._hidden, seal) if self.ctx._hidden else body
+        hidden, is_program = self.ctx._quotable, bool(self.served.tool._contract.runs)  # It may quote its own lines.
+        return seal_body(body, hidden, seal, self.head, pieces=is_program and "redact" in self.spec) if hidden else body
 
     def forbid(self) -> bool:
         """True if the tool has not begun, and now never will."""

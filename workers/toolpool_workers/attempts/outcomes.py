@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 def scrub(text: str, ctx: Context) -> str:
     """Text that is safe to store and show: exceptions love to quote the token that they choked on."""
-    return clean_text(ctx._hidden.blank(text) if ctx._hidden else shortened(text))
+    return clean_text(hidden.blank(text) if (hidden := ctx._quotable) else shortened(text))
 
 
 def say(text: str) -> bytes:
@@ -92,6 +92,9 @@ def raised(tool: AnyTool, error: BaseException, ctx: Context) -> Outcome:
         return Outcome("retry", after=getattr(error, "after", None), pause=bool(getattr(error, "pause", False)))
     if isinstance(error, Unreadable):
         return unshown(tool, error.effect, message_of(error, ctx))
+    if tool._contract.runs and isinstance(error, Failed | ToolError):
+        # The model needs all of a program's report. It holds no secret, and is sealed like a result.
+        return Outcome("failed" if isinstance(error, Failed) else "rejected", say(clean_text(str(error))))
     if isinstance(error, Failed):
         return Outcome("failed", say(message_of(error, ctx)))
     name = type(error).__name__

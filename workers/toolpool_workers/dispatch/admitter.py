@@ -18,7 +18,7 @@ from toolpool_shared.loop_thread import start_task
 from toolpool_shared.model.answers import denied_by_roles
 from toolpool_shared.model.records import Body
 from toolpool_shared.model.results import Status
-from toolpool_shared.model.sealed import open_body
+from toolpool_shared.model.sealed import open_body, seal_whole
 from toolpool_shared.telemetry.logs import log
 from toolpool_workers.attempts.attempt import Attempt, clock
 from toolpool_workers.attempts.costs import price
@@ -200,16 +200,12 @@ class Admitter:
         await Reader(self._ledger).fetch([answer], for_caller=False)
         stored: Body = answer[1]
         seal = self._ledger.seal
-        body = to_json(open_body(stored, seal) if "sealed" in stored else stored)
-        outcome = Outcome("ok" if grant["status"] == "ok" else "failed", body)
+        opened = open_body(stored, seal, attempt.head) if "sealed" in stored else stored
+        outcome = Outcome("ok" if grant["status"] == "ok" else "failed", to_json(opened))
         outcome = await filtered(attempt.served.tool, outcome, attempt.ctx, True, partial(self._hooks.run, attempt))
         body = attempt.sealed(outcome.body or b"null", seal)
-        if "sealed" in stored:  # It may quote the other caller's secrets.
-            body = (
-                to_json({"text": "[redacted]", "sealed": seal.close(from_json(outcome.body or b"{}"))})
-                if seal
-                else body
-            )
+        if seal and "sealed" in stored:  # This call may not know all that it quotes, such as an earlier token.
+            body = to_json(seal_whole(from_json(outcome.body or b"{}"), seal, attempt.head))
         if len(body) > storing.LARGE_BYTES and self._ledger.settings.store:
             body = (await storing.stored(self._ledger, attempt, Outcome("ok", body))).body or b"null"
         attempt.replay = grant["of"], body

@@ -268,7 +268,7 @@ class Dispatcher:
             outcome = Outcome(attempt.stopping, detail=outcome.detail)
         if attempt.after:
             outcome = attempt.after(outcome)
-        if outcome.body and attempt.ctx._hidden:
+        if outcome.body and (attempt.ctx._hidden or attempt.ctx._of_children):
             outcome = outcome._replace(body=attempt.sealed(outcome.body, self._ledger.seal))
         self._reporter.report(attempt, outcome)
         if watcher := self.watcher:

@@ -7,7 +7,7 @@ from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.effects.identity import identify, scope_of, spell, under_key
 from toolpool_shared.ledger.sessions import session_id
 from toolpool_shared.loop_thread import LoopThread
-from toolpool_shared.model.family import Lineage, Parent
+from toolpool_shared.model.family import Lineage, Parent, without_round
 from toolpool_shared.model.records import batch_of, digest, index_of
 from toolpool_workers.attempts.attempt import Attempt, clock
 from toolpool_workers.attempts.callbacks import callback_url
@@ -28,9 +28,9 @@ class Parents:
 
     def parent(self, attempt: Attempt) -> Parent:
         away = partial(self._control.post, self._away, attempt)
-        caller, settings = attempt.ctx.caller, self._ledger.settings
+        ctx, settings = attempt.ctx, self._ledger.settings
         return Parent(
-            self._lineage(attempt), caller, settings, self._shared, away, lambda: attempt.ended and not attempt.stopping
+            self._lineage(attempt), ctx, settings, self._shared, away, lambda: attempt.ended and not attempt.stopping
         )
 
     def _lineage(self, attempt: Attempt) -> Lineage:
@@ -46,7 +46,8 @@ class Parents:
         effect = identify(tool.name, spelled, head, head.get("who"), (kind, scope), ordinal)
         name = (under_key(effect, hashing.keyed) if tool.name in hashing.tools else effect)["names"][0]
         response = scope if kind == "response" else None
-        bare = digest(effect["caller"], *scope_of(head, batch_of(attempt.id), tool.name, spec["id"], response))
+        kind, scope = scope_of(head, batch_of(attempt.id), tool.name, spec["id"], response)
+        bare = digest(effect["caller"], kind, without_round(scope))
         sessions = [*head.get("sessions", ())]
         if tool._session and not attempt.finishing:
             sessions.append(session_id(tool._session._rule, tool._checker, values, head, hashing))

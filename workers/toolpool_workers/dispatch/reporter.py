@@ -100,7 +100,7 @@ class Reporter:
         if later := outcome.later:
             seal = self._ledger.seal
             report["state"] = add_blob(
-                blobs, waits.pack(later["state"], seal if seal and attempt.ctx._hidden else None)
+                blobs, waits.pack(later["state"], seal if seal and attempt.ctx._quotable else None)
             )
             report["timeout"] = milliseconds(later["timeout"])
             if later["every"]:

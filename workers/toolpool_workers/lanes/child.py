@@ -125,7 +125,7 @@ class _Child:
         )
         tell = partial(self._send, job=job)
         away, has_returned = lambda step: tell({"away": step}), lambda: self._job is not job
-        parent = Parent(Lineage(**job["lineage"]), ctx.caller, self._settings, self._shared, away, has_returned)
+        parent = Parent(Lineage(**job["lineage"]), ctx, self._settings, self._shared, away, has_returned)
         ctx._call = running = _Running(parent, ctx, tell)
         running_call.set(running)
         call_fields.set(lambda: job["log"])

@@ -55,9 +55,20 @@ end
 function twins.wait_for(call, owner)
   twins.listen(call, owner.id, now)
   calls.park(call, 'key')
-  if owner.state == 'awaiting_approval' then answers.pending(call, owner.id) end
+  local child_asks = owner.children and owner.answer == 'pending' and not (owner.later or owner.patient or owner.retried)
+  if owner.state == 'awaiting_approval' or child_asks then answers.pending(call, owner.id) end
   -- The owner may need the very place that this call has.
   if owner.wait == 'turn' then window.leave(call) end
+end
+
+-- The first of the duplicates that wait for this call. Any beyond those are answered at their deadlines.
+function twins.parked(owner)
+  local found, list = {}, P .. 'twins:' .. owner.id
+  for _, id in ipairs(redis_call('ZRANGEBYSCORE', list, '-inf', twins.ANSWERED / 2, 'LIMIT', 0, 50)) do
+    local call = calls.load(id)
+    if call and call.wait == 'key' and call.awaits == owner.id then found[#found + 1] = call end
+  end
+  return found
 end
 
 -- Makes the call its key's owner and returns true, or else answers or parks it. Or it returns false and a result, which
@@ -147,7 +158,7 @@ function twins.wake(call, source)
     if declined or (verdict and verdict.why == 'person') then
       local same = { status = verdict.status, why = verdict.why, reason = verdict.reason, of = source.id }
       same.edited = verdict.edited
-      return answers.close(call, same, body)
+      return answers.close(call, same, call.view == source.view and body or nil) -- Filters have yet to see it.
     end
   end
   keys.want(call.effect, call.id, call.turn.meta.keep)

@@ -20,14 +20,14 @@ from toolpool_shared.ledger.effects import run_key
 from toolpool_shared.ledger.effects.identity import SHORT, caller_hash
 from toolpool_shared.ledger.hashing import Hashing
 from toolpool_shared.ledger.scripts import script
+from toolpool_shared.model.masking import mask_call
 from toolpool_shared.model.records import FORMAT_VERSION, digest
-from toolpool_shared.model.sealed import seal_spec
 from toolpool_shared.sealing import Seal
 from toolpool_shared.telemetry.logs import log
 
 _REBUILT = re.compile(
     r"(queue|tracks|rota|ready|sent|line|gate|waiters|doubters|doubt|reserved):.*|index:(terms|open|closed)"
-    r"|routes:active|successors|sizes|served|lines|claims|keys:large|turns:(closed|read)|hosts"
+    r"|routes:active|successors|sizes|served|lines|claims|keys:large|turns:(closed|read)|hosts|spans"
 )
 _GONE = ("contract", "heir", "follower", "promoted", "line", "passed", "woken", "waits", "spellings", "doubted")
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError)  # The ledger sets such a record aside when it meets it.
@@ -134,13 +134,20 @@ class Migration:
             stored = await self._read("HMGET", key, *(f"{kind}{index}" for index in indexes for kind in "cs"))
             for index, call, spec in zip(indexes, stored[::2], stored[1::2], strict=True):
                 with suppress(*_DAMAGE):
-                    commands += await self._call(batch, index, from_json(call), from_json(spec), meta, head)
+                    call = from_json(call)
+                    if "history" in call:
+                        call["history"] = [" ".join(map(str, line)) for line in call["history"]]
+                        commands.append(("HSET", key, f"c{index}", to_json(call)))
+                    commands += await self._call(batch, index, call, from_json(spec), meta, head)
         return [*commands, ("HSET", key, "meta", to_json(meta))]
 
     async def _call(self, batch: str, index: int, call: Record, spec: Any, meta: Record, head: Record) -> list[Command]:
         id, key, commands = f"{batch}-{index}", f"turn:{batch}", list[Command]()
-        if "redact" in spec and "body" not in spec and self._seal:
-            commands.append(("HSET", key, f"s{index}", to_json(seal_spec(spec, self._seal), inf_nan_mode="strings")))
+        if "redact" in spec and self._seal:
+            names = [f"{kind}{index}" for kind in "rlx"]
+            fields = {name: one for name, one in zip(names, await self._read("HMGET", key, *names), strict=True) if one}
+            mask_call(fields, index, {**spec}, spec["redact"], self._seal)
+            commands += (("HSET", key, name, stored) for name, stored in fields.items())
             commands += (("HSET", "tools", f"redacted {spec['tool']} {name}", 1) for name in spec["redact"])
             if "shown" in call:
                 await self._hashing.load()
@@ -150,10 +157,8 @@ class Migration:
             commands.append(("HSETNX", "runs", run, meta["at"] + round(ttl * 1000)))
         if call.get("owner"):
             meta["keys"] = True
-        if "history" in call:
-            call["history"] = [" ".join(map(str, line)) for line in call["history"]]
         if call.get("state") == "done" and call.get("answer") == "ok":  # Any other may be retried.
-            return [*commands, ("HSET", key, f"c{index}", to_json(call))]
+            return commands
         if effect := call.get("effect") or spec.get("effect"):
             commands += await self._effect(id, call, effect, spec["tool"], head, meta["keep"])
         if "spellings" in call:  # It waits to hear how another call's doubt ends.

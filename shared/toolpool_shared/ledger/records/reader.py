@@ -14,7 +14,7 @@ from toolpool_shared.ledger.client import PIECE, Ledger
 from toolpool_shared.ledger.records.display import masked
 from toolpool_shared.model.answers import UNREADABLE, build_result, reference_in
 from toolpool_shared.model.contract import Contract, Policy
-from toolpool_shared.model.records import Head, Spec, split_id, trace_id_of
+from toolpool_shared.model.records import Head, Spec, split_id
 from toolpool_shared.model.results import Call, CallState, Event, Result, Step
 from toolpool_shared.model.stored import CallRecord, StoredAnswer, TurnMeta, read_steps
 from toolpool_shared.sealing import Seal
@@ -23,7 +23,7 @@ from toolpool_shared.telemetry.logs import log
 BRIEF_BYTES = 65_536
 _REPLY_BYTES = 2**20  # Redis holds a copy of each reply until it is sent.
 _FIRST_CALLS = [f"c{index}" for index in range(16)]
-_NOT_FETCHED = "The call ran, but its large result cannot be fetched from the object store. Do not call it again."
+NOT_FETCHED = "The call ran, but its large result cannot be fetched from the object store. Do not call it again."
 # By the hashes of contracts, which never change.
 _policies: dict[tuple[str, ...], Policy] = {}
 
@@ -44,7 +44,7 @@ class Turn:
         return max(min(_REPLY_BYTES * self.size // (self.meta.get("bytes") or 1), PIECE), 1)
 
     def result(self, index: int, spec: Spec, stored: StoredAnswer, seal: Seal | None, *, whole: bool = False) -> Result:
-        return build_result(f"{self.id}-{index}", spec, stored, trace_id_of(self.head), seal, whole=whole)
+        return build_result(f"{self.id}-{index}", spec, stored, self.head, seal, whole=whole)
 
 
 def _read_turn(id: str, head: bytes, meta: bytes) -> Turn:
@@ -140,15 +140,14 @@ class Reader:
                     if for_caller and isinstance(error, UsageError):
                         raise
                     log.warning("result_not_fetched", path=reference["path"], cause=str(failure := error))
-                    answer[1] = {"text": _NOT_FETCHED}
+                    answer[1] = {"text": NOT_FETCHED}
 
-    async def results(self, turn: Turn) -> tuple[list[Spec], list[Result]]:
+    async def results(self, turn: Turn, *, masked: bool = False) -> tuple[list[Spec], list[Result]]:
         """The answers that a finished turn was given."""
         rows = await self.fields(turn, "sr", range(turn.size), turn.piece)
         await self.fetch(stored for _, stored in rows)
-        return [spec for spec, _ in rows], [
-            turn.result(i, spec, stored, self._seal) for i, (spec, stored) in enumerate(rows)
-        ]
+        seal = None if masked else self._seal
+        return [spec for spec, _ in rows], [turn.result(i, spec, stored, seal) for i, (spec, stored) in enumerate(rows)]
 
     async def answers(self, batch_id: str) -> list[StoredAnswer]:
         """A finished turn's answers as stored, for a pool that still has its specs."""

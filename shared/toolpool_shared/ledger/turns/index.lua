@@ -2,7 +2,7 @@
 -- they have changed, and the sweep or the next listing files them. The index holds `<term><batch>` for each term. A
 -- closed turn also has a card, `*<batch><its terms>`, by which they are removed once it has expired. An open one is in
 -- `turns:open` instead.
-local index = { KEY = P .. 'index', ENDS = P .. 'index:ends', UNFILED = P .. 'index:unfiled', PIECE = 200, TERM = 10 }
+local index = { KEY = P .. 'index', ENDS = P .. 'index:ends', UNFILED = P .. 'index:unfiled', PIECE = 100, TERM = 10 }
 local hashed = {}
 
 -- listing.py spells terms the same way.
@@ -48,13 +48,14 @@ function index.terms_of(turn)
   return terms
 end
 
+-- A program's step that is made again, after it has expired, can have a second card.
 function index.remove(batch)
-  local card = redis_call('ZRANGEBYLEX', index.KEY, '[*' .. batch, '(*' .. batch .. '~')[1]
-  if not card then return end
-  local members = { card }
-  for at = #batch + 2, #card, index.TERM do members[#members + 1] = sub(card, at, at + index.TERM - 1) .. batch end
-  in_bulk('ZREM', index.KEY, members)
-  redis_call('ZREM', index.ENDS, batch)
+  for _, card in ipairs(redis_call('ZRANGEBYLEX', index.KEY, '[*' .. batch, '(*' .. batch .. '~')) do
+    local members = { card }
+    for at = #batch + 2, #card, index.TERM do members[#members + 1] = sub(card, at, at + index.TERM - 1) .. batch end
+    in_bulk('ZREM', index.KEY, members)
+    redis_call('ZREM', index.ENDS, batch)
+  end
 end
 
 -- Adds the members for `index.KEY` and `index.ENDS` to those lists. `life` is how long a closed turn has left.
@@ -89,19 +90,27 @@ function index.close(batches)
   in_bulk('ZADD', index.ENDS, ends)
 end
 
+function index.reopen(turn)
+  local members = {}
+  index.remove(turn.id)
+  index.file(turn.id, turn, nil, members)
+  in_bulk('ZADD', index.KEY, members)
+end
+
 -- Does one piece of the work. Returns whether the index is now complete.
 function index.update(most)
   most = most or index.PIECE
-  local expired = redis_call('ZRANGEBYSCORE', index.ENDS, '-inf', now, 'LIMIT', 0, most)
-  in_bulk('SADD', index.UNFILED, expired)
   local batches, members, ends, left = redis_call('SPOP', index.UNFILED, most), {}, {}, {}
+  local changed, expired = #batches, redis_call('ZRANGEBYSCORE', index.ENDS, '-inf', now, 'LIMIT', 0, 2 * most)
+  in_bulk('ZREM', index.ENDS, expired)
+  for i, batch in ipairs(expired) do batches[changed + i] = batch end
   for _, batch in ipairs(batches) do
     if work.budget > 0 then work.isolated(refile, batch, members, ends) else left[#left + 1] = batch end
   end
   in_bulk('ZADD', index.KEY, members)
   in_bulk('ZADD', index.ENDS, ends)
   in_bulk('SADD', index.UNFILED, left)
-  return #batches < most and not left[1]
+  return changed < most and #expired < 2 * most and not left[1]
 end
 
 return index

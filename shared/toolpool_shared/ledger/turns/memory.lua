@@ -51,7 +51,7 @@ end
 
 -- The answers that keys replay stay where they are, until the turn would have expired. Returns their size.
 function memory.delete(batch, meta)
-  local key, kept, doomed, size = P .. 'turn:' .. batch, {}, {}, 0
+  local key, kept, doomed, size, largest = P .. 'turn:' .. batch, {}, {}, 0, 0
   index.remove(batch)
   if meta.changed then copies.forget(batch, meta) end
   redis_call('DEL', P .. 'events:' .. batch)
@@ -63,11 +63,12 @@ function memory.delete(batch, meta)
     if find(record, '"owner":true', 1, true) then kept['r' .. place], kept['l' .. place] = true, true end
   end)
   for _, field in ipairs(redis_call('HKEYS', key)) do
-    if kept[field] then size = size + redis_call('HSTRLEN', key, field) else doomed[#doomed + 1] = field end
+    local length = kept[field] and redis_call('HSTRLEN', key, field)
+    if length then size, largest = size + length, math.max(largest, length) else doomed[#doomed + 1] = field end
   end
   redis_call('HSET', key, 'whose', turns.whose(turns.view(batch, meta)))
   in_bulk('HDEL', key, doomed)
-  memory.note_results(key, size)
+  memory.note_results(key, largest)
   return size
 end
 

@@ -83,7 +83,8 @@ class Sweeper:
         for header, seconds in chord.get("delays", {}).items():
             message["headers"][header] = (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
         if not chord["immutable"]:
-            fill_in(message, [result.model_dump(mode="json") for result in (await self._reader.results(turn))[1]])
+            _, results = await self._reader.results(turn, masked=True)  # A broker holds its messages in clear.
+            fill_in(message, [result.model_dump(mode="json") for result in results])
         if "relayed" in chord:
             return start_task(self._relays, self._relay(batch_id, message, chord["relayed"]))
         await turns.send_chord(self._ledger, batch_id, chord["queues"], to_json(message))

@@ -52,6 +52,7 @@ function waits.begin(call, op)
   redis_call('ZADD', waits.KEY, due, call.id)
   timers.advance('w', due)
   tell(call)
+  for _, twin in ipairs(twins.parked(call)) do tell(twin) end
 end
 
 -- Waiting calls lie by when they are due, and share one timer. Takes out a piece of those that are.

@@ -1,6 +1,7 @@
 """Every call that is still kept, newest first. The filters live in the URL."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from toolpool.web.access.history import HistoryDesk
 from toolpool.web.access.rights import VIEW
 from toolpool.web.console import wording
 from toolpool.web.console.rendering import page
-from toolpool_shared.errors import HistoryUnavailable
+from toolpool_shared.errors import HistoryUnavailable, NotFound
 from toolpool_shared.ledger.turns.listing import Filter
 from toolpool_shared.model.results import Call
 
@@ -75,10 +76,18 @@ async def export(request: Request) -> Response:
     desk.visitor.require(VIEW)
     read = partial(desk.calls, _filters(request)[1], limit=_EXPORTED_AT_ONCE, newest_first=True, brief=True)
 
+    async def whole(call: Call) -> Call:
+        """A listing leaves the results of large turns unread."""
+        with suppress(NotFound):
+            return (
+                await desk.call(call.id) if call.result and not call.result.text and desk.visitor.reads(call) else call
+            )
+        return call
+
     async def lines(found: list[Call]) -> AsyncIterator[bytes]:
         yield "\ufeff".encode() + delimited([list(_COLUMNS)], ",")  # Excel reads UTF-8 only behind this mark.
         while found:
-            yield delimited(list(map(_row, found)), ",")
+            yield delimited([_row(await whole(call)) for call in found], ",")
             found = await read(after=found[-1].id)
 
     headers = {"Content-Disposition": 'attachment; filename="calls.csv"'}

@@ -9,7 +9,7 @@ local function held_for(path, id)
   local stored = redis_call('HMGET', P .. 'turn:' .. batch, 'c' .. place, 'r' .. place, 'l' .. place)
   stored[4] = redis_call('GET', P .. 'result:' .. id)
   for i = 2, 4 do
-    if stored[i] and find(sub(stored[i], 1, 1000), path, 1, true) then return request.rest end
+    if stored[i] and find(stored[i], path, 1, true) then return request.rest end
   end
   if stored[1] and not find(stored[1], '"state":"done"', 1, true) then return request.lease end
 end

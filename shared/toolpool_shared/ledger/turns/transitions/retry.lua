@@ -31,7 +31,7 @@ audit.of_call('retried', call, request.by, { status = call.answer })
 calls.record(call, 'retried', request.by)
 if meta.retired then
   meta.retired, turn.opened = nil, true
-  index.remove(turn.id)
+  index.reopen(turn)
   redis_call('PERSIST', turn.key)
   redis_call('PERSIST', P .. 'events:' .. turn.id)
 end

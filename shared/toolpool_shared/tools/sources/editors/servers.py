@@ -79,7 +79,10 @@ class _File:
         self.settings = [document, project] if isinstance(project, dict) else [document]
         if self._of_claude_code:
             beside = [self._workspace / ".claude" / name for name in ("settings.json", "settings.local.json")]
-            self.settings += [_parsed(one) for one in beside if one.exists()]
+            own = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+            self.settings += [_parsed(one) for one in (*beside, own) if one.exists()]
+            if (of_user := Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json").exists():
+                self.settings.append(_at(_parsed(of_user), "projects", str(self._workspace)) or {})
         places = [_at(document, "mcp", "servers"), *map(document.get, ("servers", "mcpServers"))]
         lists = [one for one in (*places, _at(project, "mcpServers")) if one is not None]
         if not (lists and all(isinstance(one, dict) for one in lists)):
