@@ -72,7 +72,7 @@ def shell(tmp_path, collector):
 @pytest.mark.timeout(300)
 def test_the_tutorial_goes_as_it_says(shell, collector, tmp_path):
     commands = [block.code for block in blocks(PAGE, "sh")]
-    _, define, start, status, find, serve, refund, history, restart, trace, program, stop = commands
+    _, define, start, status, find, serve, refund, history, restart, trace, program, job, courier, stop = commands
     found, refunded, summed = (block.code for block in blocks(PAGE, "text"))
 
     def logs():
@@ -86,7 +86,7 @@ def test_the_tutorial_goes_as_it_says(shell, collector, tmp_path):
         shell.run(commands)
         until(lambda: len(ready() - earlier) == 2, 60, "two workers")
 
-    assert re.findall(r'"name": "(\w+)"', shell.run(define)) == ["find_order", "refund", "run_code"]
+    assert sorted(re.findall(r'"name": "(\w+)"', shell.run(define))) == ["collect", "find_order", "refund", "run_code"]
     start_workers(start)
     listed = shell.run(status)
     assert len(set(re.findall(r"toolpool-\d+", listed))) == 2 and "find_order" in listed
@@ -112,4 +112,9 @@ def test_the_tutorial_goes_as_it_says(shell, collector, tmp_path):
     expected = {"turn", "execute_tool find_order", "waiting for find_order()"}
     until(lambda: expected <= {span.name for span in collector.spans()}, what="the spans", every=0.1)
     assert shell.run(program) == summed
+    shell.run(job)
+    search, complete = courier.splitlines(keepends=True)
+    id = until(lambda: re.search(r"([0-9a-f]{20,}-\d+).*waiting", shell.run(search)), 60)[1]
+    shell.run(complete.replace("ID", id))
+    until(lambda: "Collected." in shell.run(show.replace("ID", id)), 60)
     shell.run(stop + "wait\n")
