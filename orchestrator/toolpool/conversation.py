@@ -14,7 +14,6 @@ from toolpool.batch import AsyncBatch
 from toolpool.engine.builtin_tools import READ_RESULT
 from toolpool.engine.planning import NOBODY
 from toolpool.engine.results import Results
-from toolpool.engine.steps import TOTALS
 from toolpool.formats import Fresh, RawCall, history, mending, read_calls, write_messages
 from toolpool.pool import AsyncPool, Pool
 from toolpool_shared.errors import ToolpoolError, UsageError
@@ -206,8 +205,7 @@ def _turn(conversation: str | None, messages: list[Any]) -> str | None:
     if conversation is None:
         return None
     prompts, rounds = history.position(messages)
-    said = (value for value in history.result_values(messages) if isinstance(value, str))
-    return round_name(conversation, prompts, sum(bool(TOTALS.match(text)) for text in said), rounds + 1)
+    return round_name(conversation, prompts, rounds + 1)
 
 
 def _loaded_earlier(messages: list[Any]) -> list[str]:

@@ -237,6 +237,10 @@ class Hidden:
     def secrets(self) -> "Hidden":
         return Hidden({value: mask for value, mask in self.values.items() if mask == SECRET_MASK})
 
+    def is_in(self, text: str) -> bool:
+        """A short value counts only if it is all of the text."""
+        return text in self.texts or any(one in text for one in self.texts if len(one) >= _DISTINCT)
+
     def blank_all(self, text: str) -> str:
         """For data, which must not be cut. A huge text loses whole values only."""
         if len(text) <= _MAX_TEXT:

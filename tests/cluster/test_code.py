@@ -237,8 +237,8 @@ def test_a_corrected_program_replays_the_effects_that_happened(served, pool):
         assert not any(b"4242 4243" in file.read_bytes() for file in server.folder.rglob("*.aof"))
 
 
-def test_in_a_conversation_a_correction_replays_and_a_program_after_it_is_new(served, pool):
-    programs = iter(["await refund(id=1)\n[][0]", "await refund(id=1)\nawait refund(id=2)", "await refund(id=2)"])
+def test_in_a_conversation_a_correction_replays_and_the_next_message_begins_anew(served, pool):
+    programs = iter(["await refund(id=1)\n[][0]", "await refund(id=1)\nawait refund(id=2)", None, "await refund(id=2)"])
 
     def ask(messages, tools):
         if (program := next(programs, None)) is None:
@@ -246,7 +246,10 @@ def test_in_a_conversation_a_correction_replays_and_a_program_after_it_is_new(se
         function = {"name": "run_code", "arguments": json.dumps({"code": program})}
         return {"role": "assistant", "tool_calls": [{"id": "call_0", "type": "function", "function": function}]}
 
-    converse(pool, ask, [{"role": "user", "content": "Refund."}], format="openai", conversation="fixes", caller=ANN)
+    messages = []
+    for _ in range(2):
+        messages.append({"role": "user", "content": "Refund."})
+        converse(pool, ask, messages, format="openai", conversation="fixes", caller=ANN)
     assert ids(served, "refund") == [1, 2, 2]
 
 

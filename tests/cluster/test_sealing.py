@@ -224,22 +224,33 @@ def check(number: str, auth: dict, note: str): return [number, auth]
 @tool(redact="card")
 def store(card: str): return f"stored {card}"
 
-@tool(redact="card", process=%s)
+@tool(redact="card", process=%(process)s)
 def pass_on(card: str, ctx: Context):
-    arguments = {"number": card, "auth": {"bearer": ctx.caller.secrets["token"]}, "note": "plain"}
+    arguments = {"number": card, "auth": {"bearer": ctx.caller.secrets["token"], "as": 1}, "note": "plain"}
     turn = [{"name": name, "arguments": arguments} for name in ("check", "store", "missing")]
     return Pool.current().run(turn)[0].value
 
 @tool
-def quote(): return Pool.current().call("store", {"card": "4242" * 3 + "9876"}).value
+def between(): return Pool.current().call("store", {"card": "4242" * 3 + "9876"}).value
+
+@tool(process=%(process)s)
+def quote(): return Pool.current().result(Pool.current().submit([{"name": "between"}]).id + "-0").value
 """
 
 
 @pytest.mark.parametrize("process", [False, True])
 def test_what_a_parent_or_its_child_hides_is_sealed_in_both(cluster, process):
-    pool = cluster.serve(FAMILY % process)
-    assert pool.call("pass_on", {"card": CARD}, caller=CALLER).value == [CARD, {"bearer": TOKEN}]
+    pool = cluster.serve(FAMILY % {"process": process})
+    assert pool.call("pass_on", {"card": CARD}, caller=CALLER).value == [CARD, {"bearer": TOKEN, "as": 1}]
     assert pool.call("quote").value == f"stored {CARD}"
-    assert pool.calls(tool="check")[0].arguments == {"number": "[redacted]", "auth": "[redacted]", "note": "plain"}
+    shown = {"number": "[redacted]", "auth": {"bearer": "[redacted]", "as": 1}, "note": "plain"}
+    assert pool.calls(tool="check")[0].arguments == shown
     cluster.workers[0].drain()
     assert not [text for text in (TOKEN, CARD) if text in in_files(cluster) + repr(pool.calls()) + repr(pool.changes())]
+
+
+def test_with_no_key_a_parent_can_pass_its_callback_url_on(cluster, monkeypatch):
+    source = "@tool\ndef send(url: str): return url\n@tool\ndef ask(ctx: Context):\n"
+    source += "    return Pool.current().call('send', {'url': ctx.callback_url}).status"
+    monkeypatch.delenv("TOOLPOOL_ENCRYPTION_KEY")
+    assert cluster.serve(source, encryption_key="", public_url="https://pool.example.com").call("ask").value == "ok"

@@ -22,7 +22,7 @@ async def echo(text: str) -> str:
 
 @tool(roles=["analyst"])
 async def whoami(ctx: Context) -> str:
-    return f"{ctx.caller.user} at {ctx.caller.tenant}"
+    return " ".join([f"{ctx.caller.user} at {ctx.caller.tenant}", *ctx.caller.secrets.values()])
 
 @tool(effect=True, key="order", approval=True, approvers=["finance"], redact=["card"])
 async def refund(order: str, ctx: Context, note: str = "", card: str = "") -> str:

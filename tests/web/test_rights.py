@@ -227,3 +227,12 @@ def test_a_redacted_argument_is_shown_nowhere_even_where_the_result_repeats_it(p
         texts += [admin.get(path).text, admin.get(f"/v1{path}").text]
     texts += [admin.get(path).text for path in ("/activity", "/v1/changes?limit=1000", f"/v1/turns/{turn}/events")]
     assert "[redacted]" in texts[1] and not [text for text in texts if "4242-4242" in text]
+
+
+def test_a_secret_that_a_result_repeats_is_shown_to_no_viewer(pool, clients):
+    result = pool.call("whoami", caller=Caller("acme", "asker", ["analyst"], secrets={"token": "the-marked-token"}))
+    paths = f"/calls/{result.id}", f"/turns/{result.id[:28]}", "/calls?newest_first=true"
+    paths = *paths, *(f"/v1{path}" for path in paths), f"/v1/turns/{result.id[:28]}/events", "/calls.csv?tool=whoami"
+    texts = [clients["admin"].get(path).raise_for_status().text for path in paths]
+    assert result.value.endswith("the-marked-token") and "[secret]" in texts[0]
+    assert [path for path, text in zip(paths, texts, strict=True) if "the-marked-token" in text] == []

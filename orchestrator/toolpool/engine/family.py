@@ -81,10 +81,8 @@ def learn(
     """A parent hides what its children do, since it may quote their results. An effect that did not happen leaves
     its scope to the next one like it."""
     calls, needed = [(_opened(spec, seal), result) for spec, result in calls], dict[tuple[str, str], bool]()
-    for spec, _ in calls:
-        if "redact" in spec:
-            parent.ctx._of_children = known = parent.ctx._of_children or {}
-            known.update(Hidden.of({}, spec["arguments"], spec["redact"]).values)
+    sensitive = (Hidden.of({}, spec["arguments"], spec["redact"]) for spec, _ in calls if "redact" in spec)
+    parent.ctx._learn({value: mask for one in sensitive for value, mask in one.values.items()})
     all_needed = all(not result or result.status in _MAY_HAVE_HAPPENED for _, result in calls)
     if all_needed and batch in reversed(parent.scopes.values()):
         return  # They were taken as the turn was planned.

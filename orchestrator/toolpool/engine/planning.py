@@ -143,7 +143,7 @@ class Planner:
         self._reader = reader
         self._reads_only = request.reads_only
         self._nameless = request.nameless
-        self._hidden = request.hidden
+        self._hidden = request.hidden if ledger.seal else None  # With no key, only a callback's URL is hidden.
         self._child_scope = request.scope if request.parent else None
         self._catalogue = catalogue
         self._warned = warned

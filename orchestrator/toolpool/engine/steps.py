@@ -1,7 +1,6 @@
 """The turns that a program has made, which are known by their place, and the effects among their calls."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +18,6 @@ from toolpool_shared.model.results import Call, Result, Status
 
 UNKNOWN, WAITING, FAILED, HAPPENED = _STANDINGS = "unknown", "waiting", "failed", "happened"
 _STANDING = {Status.OK: HAPPENED, Status.OUTCOME_UNKNOWN: UNKNOWN, Status.PENDING: WAITING}
-TOTALS = re.compile(r"Effects: \d+ (happened|failed|waiting|unknown)")  # A program that failed says that first.
 # What the ledger answers in a program's stead.
 CUT_SHORT = frozenset({Status.PENDING, Status.OUTCOME_UNKNOWN, Status.CANCELLED, Status.TIMEOUT})
 

@@ -27,6 +27,8 @@ def _keys(settings: Settings, data_dir: str | os.PathLike[str] | None) -> str:
         return settings.encryption_key or token_hex(32)
     path = Path(data_dir).expanduser() / "encryption.key"
     if not (settings.encryption_key or path.exists()):
+        if not (ignored := path.with_name(".gitignore")).exists():
+            ignored.write_text(f"{path.name}\n")
         with open(draft := path.with_suffix(".new"), "w", opener=partial(os.open, mode=0o600)) as file:
             print(token_hex(32), file=file, flush=True)
             os.fsync(file.fileno())

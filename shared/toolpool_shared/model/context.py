@@ -80,6 +80,10 @@ class Context:
     _call: _Reachable | None = field(default=None, repr=False)
     _of_children: dict[str, str] | None = field(default=None, repr=False)  # their redacted values, with the masks
 
+    def _learn(self, values: dict[str, str] | None) -> None:
+        if values:  # A new dict, since another thread may be going through the old one.
+            self._of_children = {**(self._of_children or {}), **values}
+
     @property
     def _quotable(self) -> Hidden | None:
         """What its result and its errors must not show."""

@@ -10,16 +10,16 @@ from toolpool_shared.model.context import Caller, Context
 from toolpool_shared.model.records import digest
 from toolpool_shared.settings import Settings
 
-_ROUND = re.compile(r"(/\d+-[0-9a-f]{12}(?:\+\d+)?)/\d+$")
+_ROUND = re.compile(r"(/\d+-[0-9a-f]{12})/\d+$")
 
 
-def round_name(conversation: str, prompts: Sequence[str], programs: int, number: int) -> str:
-    """The name of a turn of `converse`, before which so many programs have run to their end."""
-    return f"{conversation}/{len(prompts)}-{digest(*prompts, length=12)}{f'+{programs}' if programs else ''}/{number}"
+def round_name(conversation: str, prompts: Sequence[str], number: int) -> str:
+    """The name of a turn of `converse`."""
+    return f"{conversation}/{len(prompts)}-{digest(*prompts, length=12)}/{number}"
 
 
 def without_round(turn: str) -> str:
-    """What a program that has failed shares with its corrections, which come in later rounds."""
+    """What a program shares with its corrections, which come in later rounds."""
     return _ROUND.sub(r"\1", turn)
 
 

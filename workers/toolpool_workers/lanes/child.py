@@ -110,7 +110,9 @@ class _Child:
             outcome = contextvars.Context().run(self._run, job)
             close_connections()
             sys.stdout.flush()
-            self._send({"outcome": outcome._replace(body=None)}, job, outcome.body)
+            self._send(
+                {"outcome": outcome._replace(body=None), "hidden": job["context"]._of_children}, job, outcome.body
+            )
         _signal("worker_process_shutdown", pid=self._pid, exitcode=0)
         self._lifespans.close(timeout=1)
         flush_telemetry()
@@ -123,7 +125,7 @@ class _Child:
             state=self._lifespans.states.get(tool),
             _on_progress=lambda text, done, total: self._send({"progress": [clean_text(str(text)), done, total]}, job),
         )
-        tell = partial(self._send, job=job)
+        job["context"], tell = ctx, partial(self._send, job=job)
         away, has_returned = lambda step: tell({"away": step}), lambda: self._job is not job
         parent = Parent(Lineage(**job["lineage"]), ctx, self._settings, self._shared, away, has_returned)
         ctx._call = running = _Running(parent, ctx, tell)

@@ -136,6 +136,7 @@ class ProcessLane:
         while True:
             message, body = await child.receive()
             if "outcome" in message:
+                ctx._learn(message["hidden"])
                 return Outcome(*message["outcome"])._replace(body=body or None)
             if "progress" in message:
                 ctx.progress(*message["progress"])

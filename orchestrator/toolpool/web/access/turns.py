@@ -10,6 +10,7 @@ from toolpool.web.access.desk import Desk
 from toolpool.web.access.rights import OPERATE, VIEW, bare_event
 from toolpool_shared.ledger.records.reader import Turn
 from toolpool_shared.model.contract import Contract
+from toolpool_shared.model.records import index_of
 from toolpool_shared.model.results import Event
 
 
@@ -18,6 +19,7 @@ class Attached(NamedTuple):
 
     turn: Turn
     whole: bool
+    own: bool = False
 
 
 class TurnDesk(Desk):
@@ -40,7 +42,7 @@ class TurnDesk(Desk):
     async def attach(self, id: str) -> Attached:
         turn, _ = await self._find(id, "batch")
         if await self._ask(self._engine.has_sent(self.visitor.caller, turn)):
-            return Attached(turn, whole=True)
+            return Attached(turn, whole=True, own=True)
         self.visitor.require(VIEW)
         return Attached(turn, self.visitor.reads_payloads and not await self._ask(self._redacts(turn)))
 
@@ -49,6 +51,14 @@ class TurnDesk(Desk):
         specs = [spec for (spec,) in await self._engine.reader.fields(turn, "s", range(turn.size))]
         policies = await self._engine.reader.policies(specs)
         return any(policy.redact for policy in policies) or any("redact" in spec for spec in specs)
+
+    async def shows(self, attached: Attached, indexes: Sequence[int]) -> bool:
+        """A result that quotes a secret, or what a child call redacts, is only for the turn's own caller."""
+        if attached.own or not attached.whole:
+            return attached.whole
+        rows = await self._ask(self._engine.reader.fields(attached.turn, "rl", indexes, attached.turn.piece))
+        bodies = (answer[1] or {} for row in rows for answer in row if answer)
+        return not any("sealed" in body or body.get("stored", {}).get("masked") for body in bodies)
 
     async def wait(self, turn: Turn, has_left: Callable[[], Awaitable[bool]]) -> Results | None:
         """A turn may wait a day for a person, so this ends when the client has left."""
@@ -67,7 +77,8 @@ class TurnDesk(Desk):
     async def events(self, attached: Attached, after: int) -> AsyncIterator[Event]:
         while events := await self._runner.acall(self._engine.events(attached.turn.id, after)):
             for event in events:
-                yield event if attached.whole else bare_event(event)
+                whole = await self.shows(attached, [index_of(event.call_id)] if event.result else [])
+                yield event if whole else bare_event(event)
             after = events[-1].seq
 
     async def cancel(self, id: str) -> None:

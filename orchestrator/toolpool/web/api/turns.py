@@ -119,9 +119,9 @@ async def run_turn(request: Request) -> Response:
 async def get_turn(request: Request, id: str, wait: bool = True) -> Response:
     """Reattaches to a turn, and waits for its answers unless `wait` is false."""
     desk = TurnDesk(request)
-    turn, whole = await desk.attach(id)
+    turn = (attached := await desk.attach(id)).turn
     results = await desk.wait(turn, request.is_disconnected) if wait or not turn.meta["open"] else None
-    return _answer(request, id, results, whole=whole)
+    return _answer(request, id, results, whole=await desk.shows(attached, range(turn.size if results else 0)))
 
 
 async def _resumed(
