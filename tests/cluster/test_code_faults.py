@@ -1,5 +1,6 @@
 """Programs that wait, crowd each other, or meet a fault."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -139,3 +140,18 @@ def test_a_program_that_is_cancelled_before_any_effect_leaves_no_doubt(served, p
     batch.cancel()
     assert batch.wait(30)[0].status == "cancelled"
     assert not pool.calls(state="unknown") and not pool.calls(state="awaiting_approval")
+
+
+def test_a_run_that_takes_another_way_stops_and_lists_the_earlier_ones_effects(cluster):
+    pool, client = cluster.serve(TOOLS, **SETTINGS), cluster.redis.client
+    batch = submit(pool, "await refund(id=1)\nawait wire(id=1)\nawait refund(id=2)")
+    wait_for_state(pool, "waiting")
+    cluster.workers[0].kill()
+    # No program can tell its runs apart, so the record is made to say that it asked for something else.
+    step = f"toolpool:turn:{pool.calls(tool='refund')[0].batch_id}"
+    client.hset(step, "head", json.dumps(json.loads(client.hget(step, "head")) | {"asked": "another"}))
+    pool.approve(wait_for_state(pool, "awaiting_approval")[0].id, by="boss")
+    cluster.worker(**SETTINGS)
+    (result,) = batch.wait(60)
+    assert result.status == "error" and "took another way" in result.text and "2 happened" in result.text
+    assert (ids(cluster, "refund"), ids(cluster, "wire")) == ([1], [1])

@@ -1,5 +1,7 @@
 """A `Caller` with a tenant acts within that tenant, or is refused."""
 
+from functools import partial
+
 import pytest
 
 from tests.support.cluster import until
@@ -12,6 +14,18 @@ def look() -> str:
 
 @tool(concurrency=8)
 def shared(): ...
+
+@tool(approval=True)
+def ask(): ...
+
+@tool(effect=True)
+def shaky(): raise OSError
+
+@tool
+def refuse(): raise ToolError("No.")
+
+@tool
+def wait(): return Later()
 """
 ANN, STAFF = Caller("acme", "ann"), Caller("acme", "sam", roles=["toolpool:all-tenants"])
 
@@ -60,3 +74,20 @@ def test_a_caller_with_no_user_cannot_read_on_for_one_with_other_secrets(pool):
     cut = pool.call("look", caller=owner)
     read = [pool.call("read_result", {"id": cut.id}, caller=one).status for one in (owner, Caller(), other)]
     assert read == ["ok", "error", "error"]
+
+
+def test_no_action_on_an_id_reaches_another_tenants_call(pool):
+    turn = [{"name": name} for name in ("ask", "shaky", "refuse", "wait")]
+    asked, unknown, failed, waiting = pool.run(turn, caller=Caller("globex", "u"), on_approval="pending")
+    before = pool.calls(tenant="globex")
+    for act in (
+        partial(pool.approve, asked.id),
+        partial(pool.deny, asked.id),
+        partial(pool.cancel, asked.id),
+        partial(pool.resolve, unknown.id, happened=True),
+        partial(pool.retry, failed.id),
+        partial(pool.complete, waiting.id, "done"),
+    ):
+        with pytest.raises(NotFound):
+            act(by=ANN)
+    assert pool.calls(tenant="globex") == before

@@ -10,7 +10,7 @@ import pytest
 from tests.history.support import TOOLS, an_hour_passes, caught_up, keys_holding, rows, tables_holding
 from tests.support.cluster import Cluster, calls
 from tests.support.shards import Sharded
-from toolpool import AlreadyDecided, AsyncPool, Caller, NotFound, UsageError
+from toolpool import AlreadyDecided, AsyncPool, Caller, NotFound, ToolpoolError, UsageError
 
 MARK = "JANE-7731"
 JANE = Caller("acme", f"{MARK}@example.com", data={"name": MARK})
@@ -208,3 +208,16 @@ def test_an_erasure_ahead_of_the_copier_hides_no_change_from_a_reader(serve, clu
         pool.call("refund", {"order": "1"}, caller=caller)
     pool.erase(tenant="acme", by="ann")
     assert [change.tenant for change in pool.changes()] == [None, "other", "acme", "acme"]
+
+
+def test_with_the_store_down_it_raises_and_can_be_repeated(serve, cluster, s3):
+    pool = serve(store=f"{s3.url}/erased", outage_seconds=1, **s3.env)
+    pool.call("export", {"name": "a", "word": f"{MARK} ", "times": 40_000}, caller=JANE)
+    s3.kill()
+    try:
+        with pytest.raises(ToolpoolError, match="object store"):
+            pool.erase(tenant="acme", user=JANE.user, by="ann")
+    finally:
+        s3.start()
+    assert pool.erase(tenant="acme", user=JANE.user, by="ann") == 1
+    assert not [path for path in s3.objects() if path.startswith("erased")] and not keys_holding(cluster, MARK)
