@@ -269,7 +269,7 @@ class Rig:
         self._fetcher.standing = standing and self.standing(TOOLS[standing])
         self._fetcher._heard = self.now - 100 * waited
         self.redis.rpush(f"{PREFIX}bell:worker", 1)
-        self._fetcher._most = room  # A real worker begins with less, and asks again.
+        self._fetcher.most = room  # A real worker takes less, and asks again.
         taken = self._fetcher.fetch(room, [("crew", room, 1, "loop")], 1)
         assert len(taken) <= room
         # Redis picks routes at random. Within one, the queue's order is kept.

@@ -9,12 +9,12 @@ from pydantic_core import from_json, to_json
 
 from toolpool_shared.connection.blocking import BlockingLink
 from toolpool_shared.ledger.attempts.exchange import Delivery, Rules
-from toolpool_shared.ledger.client import PIECE, Ledger
+from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.scripts import script
 from toolpool_shared.telemetry.logs import log
 
-# An idle worker begins with this many calls, and then doubles. The first ones start sooner, and other workers get some.
-_FIRST_HELPING = 32
+# Calls in one fetch. With more, Redis and the callers stand idle while the worker gets through them, and then it does.
+_HELPING = 64
 
 Fetched = tuple[Delivery, dict[str, Any]]  # with the Celery message that stands for it
 
@@ -47,7 +47,7 @@ class Fetcher:
         self._absorb = absorb
         self.manifest = manifest
         self.standing: Rules | None = None
-        self._most = _FIRST_HELPING
+        self.most = _HELPING
         self._numbers = itertools.count()
         self._heard = 0
         self._unheard: list[str] = []
@@ -60,7 +60,7 @@ class Fetcher:
         crews = [*crews[first:], *crews[:first]]
         bells = [f"{self._ledger.prefix}bell:{name}" for name in (self._worker, *(crew for crew, *_ in crews))]
         request = {"token": token, "lease": self._ledger.lease, "manifest": self.manifest, "crews": crews}
-        request |= {"room": min(room, self._most), "heard": self._heard, "unheard": self._unheard}
+        request |= {"room": min(room, self.most), "heard": self._heard, "unheard": self._unheard}
         encoded = to_json(request | (self.standing or {}))
         # During an outage, only the first few that failed can have reached Redis.
         self._unheard = [*self._unheard[:8], token]
@@ -69,7 +69,7 @@ class Fetcher:
         if due is not None or notices or ended:
             self._absorb(due, notices, ended)
         fetched = [one for turn in turns for one in _read(turn, token)]
-        self._most, self._unheard = min(max(2 * len(fetched), _FIRST_HELPING), PIECE), []
+        self._unheard = []
         return fetched
 
     def close(self) -> None:
