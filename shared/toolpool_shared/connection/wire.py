@@ -20,6 +20,11 @@ _PASSING = (
 )
 
 
+def _uncopied(command: Command) -> list[Any]:
+    """redis-py sends a view as it is. hiredis would copy the bytes three times, and hold the GIL meanwhile."""
+    return [memoryview(one) if type(one) is bytes and len(one) > _CHUNK else one for one in command]
+
+
 def may_pass(error: BaseException) -> bool:
     """Whether trying again could help."""
     if isinstance(error, REDIRECTIONS):
@@ -66,16 +71,18 @@ class Wire:
 
         The `optional` commands come last. Where Redis refuses one of them, the error is its reply.
         """
-        connection, (request,) = self._connection, pack([*commands, *optional])
+        connection, every = self._connection, [*commands, *optional]
+        has_large = any(type(one) is bytes and len(one) > _CHUNK for command in commands for one in command)
+        pieces = connection.pack_commands(map(_uncopied, every)) if has_large else pack(every)
         self._silence, self._moved = silence, asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(silence) as self._timeout:
                 if not connection.is_connected:
                     await connection.connect()
-                if len(request) <= _CHUNK // 4:
-                    await connection.send_packed_command([request], check_health=False)
+                if has_large or len(pieces[0]) > _CHUNK // 4:
+                    await self._send_large(pieces, silence)
                 else:
-                    await self._send_large(memoryview(request), silence)
+                    await connection.send_packed_command(pieces, check_health=False)
                 replies = [await connection.read_response() for _ in commands]
                 for _ in optional:
                     try:
@@ -89,10 +96,12 @@ class Wire:
         finally:
             self._timeout = None
 
-    async def _send_large(self, request: memoryview, silence: float) -> None:
-        for start in range(0, len(request), _CHUNK):
-            self._allow(silence + min(start + _CHUNK, len(request), _BUFFERED) / _SLOW_LINK)
-            await self._connection.send_packed_command([request[start : start + _CHUNK]], check_health=False)
+    async def _send_large(self, pieces: list[bytes], silence: float) -> None:
+        sent = 0
+        for chunk in (memoryview(one)[at : at + _CHUNK] for one in pieces for at in range(0, len(one), _CHUNK)):
+            sent += len(chunk)
+            self._allow(silence + min(sent, _BUFFERED) / _SLOW_LINK)
+            await self._connection.send_packed_command([chunk], check_health=False)
 
     def _note_movement(self) -> None:
         if asyncio.get_running_loop().time() - self._moved > self._silence / 10:

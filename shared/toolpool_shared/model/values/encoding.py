@@ -1,5 +1,6 @@
 """A tool's return value as JSON."""
 
+import asyncio
 import base64
 import dataclasses
 import os
@@ -70,12 +71,13 @@ def encode(value: object) -> bytes:
 
 
 def _encode_long(text: str) -> bytes:
-    """In pieces, between which the worker's other calls get the GIL."""
-    data = BytesIO()
+    """In pieces, between which the worker's other calls get the GIL. A pause would only hold an event loop longer."""
+    data, pauses = BytesIO(), asyncio._get_running_loop() is None
     data.write(b'{"value":"')
     for start in range(0, len(text), _PIECE):
         data.write(to_json(text[start : start + _PIECE])[1:-1])
-        time.sleep(0)
+        if pauses:
+            time.sleep(0)
     data.write(b'"}')
     return data.getvalue()
 
