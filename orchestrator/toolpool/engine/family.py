@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
 
 from toolpool.engine.catalogue import Catalogue
 from toolpool.engine.keying import call_name
@@ -40,7 +39,9 @@ def as_child(request: Request, parent: Parent, name: str | None = None) -> Reque
 
     def scope(call: str) -> Scope:
         if call not in scopes:  # A turn may be planned twice.
-            free = next(one for n in count() if (call, one := f"{name}/{n}") not in parent.scopes)
+            earlier = 0
+            while (call, free := f"{name}/{earlier}") in parent.scopes:
+                earlier += 1
             parent.scopes[call, free], scopes[call] = request.id, ("child", free)
         return scopes[call]
 

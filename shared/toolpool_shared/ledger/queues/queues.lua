@@ -66,15 +66,19 @@ end
 local function jumps(call) return call.held or call.turn.meta.parent end
 
 function queues.push(route, party, list)
-  local sent, messages, stamp = {}, {}, format('%d', now)
+  local sent, messages, ahead, stamp = {}, {}, {}, format('%d', now)
   local rest, size = ending(route, stamp), #list
   for i = 1, size do
     -- Last first: Redis searches a small sorted set from its start for each one's place.
     sent[2 * i - 1], sent[2 * i] = stamp, list[size + 1 - i].id
     if not jumps(list[i]) then messages[#messages + 1] = message_of(list[i], rest) end
   end
-  for i = #messages < size and size or 0, 1, -1 do
-    if jumps(list[i]) then redis_call('RPUSH', queues.key(route, party), message_of(list[i], ending(route, '0'))) end
+  if #messages < size then
+    rest = ending(route, '0')
+    for i = size, 1, -1 do
+      if jumps(list[i]) then ahead[#ahead + 1] = message_of(list[i], rest) end
+    end
+    in_bulk('RPUSH', queues.key(route, party), ahead)
   end
   in_bulk('LPUSH', queues.key(route, party), messages)
   in_bulk('ZADD', P .. 'sent:' .. route, sent)
