@@ -149,7 +149,10 @@ function commit.run(reply)
   if lists.retired then in_bulk('ZREM', P .. 'turns:open', lists.retired) end
   if lists.uncopied then in_bulk('ZADD', copies.UNCOPIED, lists.uncopied) end
   if lists.unfiled then in_bulk('SADD', P .. 'index:unfiled', lists.unfiled) end
-  if lists.retired then index.close(lists.retired) end
+  -- A turn that closes alone comes from a Redis with time to spare, so its caller need not wait for the index.
+  local closed = lists.retired
+  local due = closed and (closed[2] or redis_call('SISMEMBER', P .. 'index:unfiled', closed[1]) == 0)
+  if due then index.close(closed) end
   for name, by in pairs(work.counts) do
     if by ~= 0 and redis_call('HINCRBY', P .. 'counts', name, by) <= 0 then redis_call('HDEL', P .. 'counts', name) end
   end

@@ -47,6 +47,7 @@ class Fetcher:
         self._absorb = absorb
         self.manifest = manifest
         self.standing: Rules | None = None
+        self._encoded: tuple[Rules | None, bytes] = None, b"}"  # the end of a request, for those standing asks
         self.most = _HELPING
         self._numbers = itertools.count()
         self._heard = 0
@@ -61,7 +62,10 @@ class Fetcher:
         bells = [f"{self._ledger.prefix}bell:{name}" for name in (self._worker, *(crew for crew, *_ in crews))]
         request = {"token": token, "lease": self._ledger.lease, "manifest": self.manifest, "crews": crews}
         request |= {"room": min(room, self.most), "heard": self._heard, "unheard": self._unheard}
-        encoded = to_json(request | (self.standing or {}))
+        # Encoded once, since the calls of the last fetch wait for the GIL meanwhile.
+        if (standing := self.standing) is not self._encoded[0]:
+            self._encoded = standing, b"," + to_json(standing)[1:] if standing else b"}"
+        encoded = to_json(request)[:-1] + self._encoded[1]
         # During an outage, only the first few that failed can have reached Redis.
         self._unheard = [*self._unheard[:8], token]
         committed, *turns = self._link.wait_then(bells, wait, self._script, [encoded])

@@ -78,9 +78,7 @@ local function refile(batch, members, ends)
   if meta then index.file(batch, turns.view(batch, meta), left < 0 and meta.keep or left, members, ends) end
 end
 
--- A turn that closes alone comes from a Redis with time to spare, so its caller need not wait for this.
 function index.close(batches)
-  if not batches[2] and redis_call('SISMEMBER', index.UNFILED, batches[1]) == 1 then return end
   local members, ends = {}, {}
   for _, batch in ipairs(batches) do
     work.isolated(index.file, batch, turns.by_id[batch], turns.by_id[batch].meta.keep, members, ends)
