@@ -16,20 +16,18 @@ _LONGEST_SEARCH = 1000
 # These scripts put no spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+(?:[-.@+][^\W{_UNSPACED}]+)*|[{_UNSPACED}]|\0")
-_ASCII_WORD = re.compile(rb"\w++(?:[-.@+]\w++)*+|\0")
+_ASCII_WORD = re.compile(rb"\w+(?:[-.@+]\w+)*|\0")
 
 
 def _gather(values: Iterable[Any], texts: list[str]) -> list[str]:
     for value in values:
         if (kind := type(value)) is str:
             texts.append(value)
-        elif value is None:
-            continue
         elif kind is dict:
             _gather(chain.from_iterable(value.items()), texts)
         elif kind is list:
             _gather(value, texts)
-        else:
+        elif value is not None:
             texts.append(str(value))
     return texts
 

@@ -1,7 +1,7 @@
 """Counts by the hour and by the day, so that a month's chart reads no call."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -29,28 +29,23 @@ class Counts:
     """What one transaction adds. A call counts for its tool, for its tenant, and for both."""
 
     def __init__(self) -> None:
-        self._calls: dict[tuple[int, int], list[tuple[Any, ...]]] = defaultdict(list)  # by hour and sign
-
-    def add(self, at: int, calls: Iterable[tuple[Any, ...]], *, sign: int = 1) -> None:
-        """Each call is its tenant, tool, status and milliseconds."""
-        self._calls[at - at % _HOUR, sign] += calls
-
-    def _sums(self) -> dict[tuple[int, str | None, str], list[int]]:
         # The last place is for calls beyond every bound, and is not stored.
-        found: dict[tuple[int, str | None, str], list[int]] = defaultdict(lambda: [0] * (len(_SUMS) + 1))
-        for (hour, sign), calls in self._calls.items():
-            for (tenant, tool, status, took), times in Counter(calls).items():
-                if status != "pending":
-                    sums, count = found[hour, tenant, tool], sign * times
-                    sums[0] += count
-                    sums[1] += count * (status in FAILURES)
-                    sums[2] += count * took
-                    sums[3 + bisect_left(BOUNDS, took)] += count
-        return found
+        self._sums: dict[tuple[int, str | None, str], list[int]] = defaultdict(lambda: [0] * (len(_SUMS) + 1))
+
+    def add(self, at: int, calls: Iterable[Sequence[Any]], *, sign: int = 1) -> None:
+        """Each call is its tenant, tool, status and milliseconds."""
+        hour = at - at % _HOUR
+        for tenant, tool, status, took in calls:
+            if status != "pending":
+                sums = self._sums[hour, tenant, tool]
+                sums[0] += sign
+                sums[1] += sign * (status in FAILURES)
+                sums[2] += sign * took
+                sums[3 + bisect_left(BOUNDS, took)] += sign
 
     def save(self, connection: Connection) -> None:
         rows: dict[tuple[Any, ...], list[list[int]]] = defaultdict(list)
-        for (at, tenant, tool), sums in self._sums().items():
+        for (at, tenant, tool), sums in self._sums.items():
             for hours in (1, 24):
                 start = at - at % (hours * _HOUR)
                 rows[hours, "tool", "", start, tool].append(sums)

@@ -72,7 +72,7 @@ def save_turns(connection: Connection, copies: Sequence[Copy], beginnings: Mappi
     if replaced := [copy.id for copy in newer if copy.id in known]:
         connection.execute(delete(turns).where(turns.c.batch_id.in_(replaced)))
         for at, *facts in connection.execute(delete(calls).where(calls.c.batch_id.in_(replaced)).returning(*_COUNTED)):
-            counts.add(round(utc(at).timestamp() * 1000), [tuple(facts)], sign=-1)
+            counts.add(round(utc(at).timestamp() * 1000), [facts], sign=-1)
     for copy in newer:
         counts.add(copy.meta["at"], map(_counted, rows[copy.id]))
     bulk.insert(connection, turns, [_turn_row(copy) for copy in newer])
