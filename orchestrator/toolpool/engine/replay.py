@@ -18,7 +18,7 @@ from toolpool.formats import read_calls
 from toolpool_shared.errors import NotFound, ToolpoolError
 from toolpool_shared.ledger.client import PIECE
 from toolpool_shared.ledger.records.reader import Turn, state_of
-from toolpool_shared.model.contract import Contract
+from toolpool_shared.model.contract import DEFAULT_KEY_TTL, Contract
 from toolpool_shared.model.later import Later
 from toolpool_shared.model.records import digest, milliseconds
 from toolpool_shared.model.results import Call
@@ -27,7 +27,6 @@ _WAIT_FOR_ROOM = 30
 _LONG_WAITS = frozenset({"awaiting_approval", "waiting"})
 _ORIGINALS_LOOKED_AT = 8
 _PIECE = 50
-_CLOCK_SECONDS = 30 * 86_400  # as long as the keys of effects that were made from it
 
 
 class NoRoom(ToolpoolError):
@@ -62,7 +61,8 @@ class Replay:
     async def first_moment(self, own: int) -> int:
         """The moment of the first call under this name that asked, which may be this one's `own`."""
         ledger = self._runner.engine.ledger
-        life = milliseconds(max(ledger.settings.retention_seconds, _CLOCK_SECONDS))
+        # It lasts as long as the keys of effects that were made from it.
+        life = milliseconds(max(ledger.settings.retention_seconds, DEFAULT_KEY_TTL))
         command = ("SET", f"{ledger.prefix}clock:{self.name}", own, "PX", life, "NX", "GET")
         return int((await self._runner.acall(ledger.link.send([command])))[0] or own)
 

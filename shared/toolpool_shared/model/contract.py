@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+DEFAULT_KEY_TTL = 30 * 86_400
 # What `key=` and `per=` can name besides arguments.
 CALLER_FIELDS = ("caller.tenant", "caller.user")
 PER_CALL = ("call",)
@@ -67,7 +68,7 @@ class Policy(_Data):
     cache: CacheRule | None = None
     effect: bool = False
     key: tuple[str, ...] = ()
-    key_ttl: float | None = 30 * 86_400
+    key_ttl: float | None = DEFAULT_KEY_TTL
     keeps_result: bool = False  # for all of `key_ttl`, which was given
     repeatable: bool = False
     retry_safe: bool = False
