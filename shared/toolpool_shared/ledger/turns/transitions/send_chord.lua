@@ -2,7 +2,8 @@
 -- request: batch, queues. Blob: the message. Or batch, hold: for so many milliseconds it is offered to nobody else
 -- reply: whether it was still to be sent
 local turn = turns.load(request.batch)
-if not (turn and turn.meta.chord) then return commit.run(false) end
+-- After a failover, the new master may lack answers that the old one had. It offers the chord again once it has them.
+if not (turn and turn.meta.chord and turn.meta.open == 0) then return commit.run(false) end
 if request.hold then
   timers.arm('h' .. turn.id, now + request.hold)
   return commit.run(true)
