@@ -15,6 +15,8 @@ _Nodes = tuple[Node, ...]
 
 
 def encode(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
     if isinstance(value, str):
         return f'"{_ESCAPED.sub(_escape, value)}"'
     if isinstance(value, dict):

@@ -41,6 +41,7 @@ class Checker:
         self.typed = _compile(accepts) if accepts else self.schema
         self._is_valid = self.schema.validator.is_valid
         self._has_integers = '"integer"' in written
+        self._has_defaults = '"default"' in written
         self._has_decimals = bool(accepts) and DECIMAL in json.dumps(accepts)
         typed = json.dumps(accepts) if accepts else ""
         self.has_one_spelling = not any(f'"{word}"' in written + typed for word in meaning.KEYWORDS)
@@ -98,7 +99,8 @@ class Checker:
     def canonical(self, arguments: dict[str, Any]) -> bytes:
         """The same bytes for all checked arguments that mean the same call."""
         arguments = getattr(arguments, "rounded", arguments)
-        return canonical.encode(canonical.without_defaults(self._root, arguments)).encode()
+        pruned = canonical.without_defaults(self._root, arguments) if self._has_defaults else arguments
+        return canonical.encode(pruned).encode()
 
     def canonical_field(self, arguments: dict[str, Any], name: str) -> bytes:
         """The canonical bytes of an argument or a dotted path: of its default when it is absent, or else of null."""

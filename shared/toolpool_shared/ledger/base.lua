@@ -8,6 +8,12 @@ local clock = redis_call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local find, format, match, sub = string.find, string.format, string.match, string.sub
 
+-- A whole number as text. Writing one is slow, and a script writes the same few again and again.
+local digits = setmetatable({}, { __index = function(known, number)
+  known[number] = format('%d', number)
+  return known[number]
+end })
+
 -- A batch's id has 28 digits, and a call's has its index behind that.
 local function split_id(id) return #id > 29 and sub(id, 1, 28), sub(id, 30) end
 

@@ -34,7 +34,7 @@ function submissions.submit(plan)
   if plan.secrets then meta.secrets, turn.fields.secrets = true, ARGV[plan.secrets] end
   if plan.chord then meta.chord, turn.fields.chord = true, ARGV[plan.chord] end
   for i, call in ipairs(plan.calls) do
-    calls.store(calls.adopt(turn, format('%d', i - 1), call), 's', ARGV[plan.specs + i - 1])
+    calls.store(calls.adopt(turn, digits[i - 1], call), 's', ARGV[plan.specs + i - 1])
     if call.effect and not call.refusal then keys.want(call.effect, call.id, life) end
   end
   for name, times in pairs(plan.repairs or {}) do work.count('repairs|' .. name, times) end

@@ -2,12 +2,16 @@
 -- in 256 hashes, where each takes a hundred bytes and none can be evicted for having an expiry. A key is text:
 -- `<state><when it ends> <its owner> <hashes of its arguments>[@<its turn>]`. Its result is its owner's answer.
 local keys = { HELD = 'h', DONE = 'd', FAILED = 'f', WANTED = 10, PIECE = 500 }
+local HASHES, WANTERS = P .. 'keys:', P .. 'wanted:'
 local ending = {} -- by hash: when the first of the keys that this script wrote there ends
+local lists, takers = {}, {} -- of the calls that wanted a key, and the one that has taken it
 
-local function place(name) return P .. 'keys:' .. sub(name, 1, 2), sub(name, 3) end
+local function place(name) return HASHES .. sub(name, 1, 2), sub(name, 3) end
 
 function keys.load(name)
-  local state, ends, owner, arguments = match(redis_call('HGET', place(name)) or '', '^(%a)(%d*) (%S+) (.*)$')
+  local stored = redis_call('HGET', place(name))
+  if not stored then return nil end
+  local state, ends, owner, arguments = match(stored, '^(%a)(%d*) (%S+) (.*)$')
   ends = tonumber(ends)
   if state and (ends or math.huge) > now then
     return { name = name, state = state, ends = ends, owner = owner, arguments = arguments }
@@ -15,9 +19,10 @@ function keys.load(name)
 end
 
 function keys.write(name, state, ends, owner, arguments)
-  local hash, field = place(name)
-  redis_call('HSET', hash, field, state .. (ends and format('%d', ends) or '') .. ' ' .. owner .. ' ' .. arguments)
-  if ends then ending[sub(name, 1, 2)] = math.min(ending[sub(name, 1, 2)] or ends, ends) end
+  local shard = sub(name, 1, 2)
+  local key = state .. (ends and digits[ends] or '') .. ' ' .. owner .. ' ' .. arguments
+  redis_call('HSET', HASHES .. shard, sub(name, 3), key)
+  if ends and ends < (ending[shard] or math.huge) then ending[shard] = ends end
 end
 
 -- Goes through the hashes by which this effect's arguments may be known.
@@ -65,8 +70,7 @@ local function wanted_names(effect) return math.min(effect.keyed and 1 or 2, #ef
 
 function keys.own(call, names)
   for i = 1, wanted_names(call.effect) do
-    local list = P .. 'wanted:' .. call.effect.names[i]
-    if redis_call('GET', list) == call.id then redis_call('DEL', list) end
+    lists[#lists + 1], takers[#lists + 1] = WANTERS .. call.effect.names[i], call.id
   end
   call.owner, call.effect.names = true, names
   if call.retried then
@@ -78,7 +82,8 @@ end
 
 -- What its tool passes on to a provider. It is new each time that the call takes its key.
 function keys.for_provider(call)
-  return call.idempotency_key or sub(redis.sha1hex(call.effect.names[1] .. call.id .. (call.retaken or '')), 1, 32)
+  local seed = sub(call.effect.names[1], 1, 16) .. call.id .. ' ' .. (call.retaken or '') -- One block of SHA-1.
+  return call.idempotency_key or sub(redis.sha1hex(seed), 1, 32)
 end
 
 function keys.free(call)
@@ -125,9 +130,10 @@ end
 -- A call takes its key when it is admitted. Until then, this lets its twins find it: the first few, and the last.
 function keys.want(effect, id, life)
   for i = 1, wanted_names(effect) do
-    local list = P .. 'wanted:' .. effect.names[i]
-    local before, part = redis_call('SET', list, id, 'PX', math.max(life, 1), 'NX', 'GET'), keys.WANTED * #id
+    local list = WANTERS .. effect.names[i]
+    local before = redis_call('SET', list, id, 'PX', digits[math.max(life, 1)], 'NX', 'GET')
     if before then
+      local part = keys.WANTED * #id
       if #before > 2 * part then before = match(sub(before, 1, part), '^.* ') .. match(before, ' (.*)', -part) end
       redis_call('SET', list, before .. ' ' .. id, 'KEEPTTL')
       redis_call('PEXPIRE', list, math.max(life, 1), 'GT')
@@ -137,13 +143,13 @@ end
 
 function keys.wanted(effect)
   local ids = {}
-  for i, name in ipairs(effect.names) do ids[i] = redis_call('GET', P .. 'wanted:' .. name) or '' end
+  for i, name in ipairs(effect.names) do ids[i] = redis_call('GET', WANTERS .. name) or '' end
   return string.gmatch(concat(ids, ' '), '%S+')
 end
 
 -- Deletes the keys that have ended from a piece of one hash. The larger that is, the longer it then rests.
 function keys.expire(shard, cursor)
-  local hash, ended, soonest = P .. 'keys:' .. shard, {}, nil
+  local hash, ended, soonest = HASHES .. shard, {}, nil
   local page = redis_call('HSCAN', hash, cursor, 'COUNT', keys.PIECE)
   for i = 1, #page[2], 2 do
     local ends = tonumber(match(page[2][i + 1], '^%a(%d*)'))
@@ -157,9 +163,13 @@ function keys.expire(shard, cursor)
 end
 
 function keys.flush()
-  local due = {}
-  for shard, at in pairs(ending) do append(due, 'timers', at, 'k' .. shard .. '0') end
+  local due, unwanted = {}, {}
+  for shard, at in pairs(ending) do append(due, 'timers', digits[at], 'k' .. shard .. '0') end
   if due.timers then redis_call('ZADD', timers.KEY, 'LT', unpack(due.timers)) end
+  for i, wanters in ipairs(lists[1] and redis_call('MGET', unpack(lists)) or {}) do
+    if wanters == takers[i] then unwanted[#unwanted + 1] = lists[i] end
+  end
+  if unwanted[1] then redis_call('DEL', unpack(unwanted)) end
 end
 
 work.at_commit(keys.flush)

@@ -66,7 +66,7 @@ end
 local function jumps(call) return call.held or call.turn.meta.parent end
 
 function queues.push(route, party, list)
-  local sent, messages, ahead, stamp = {}, {}, {}, format('%d', now)
+  local sent, messages, ahead, stamp = {}, {}, {}, digits[now]
   local rest, size = ending(route, stamp), #list
   for i = 1, size do
     -- Last first: Redis searches a small sorted set from its start for each one's place.

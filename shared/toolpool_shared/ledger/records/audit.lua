@@ -1,7 +1,7 @@
 -- The feed of changes: a stream, written by the script that makes the change. An entry's id is its time and its
 -- number, and the numbers have no holes, so a reader can tell how many it has missed.
 local audit = { DEFAULT_MOST = '100000' }
-local entries, shown = {}, {}
+local FEED, entries, shown = P .. 'changes', {}, {}
 
 -- `about` may hold `by`, `tenant`, `tool`, `call_id` and `detail`. `arguments` is JSON text that Python has masked.
 function audit.add(kind, about, arguments)
@@ -36,17 +36,18 @@ function audit.flush()
   -- What a history has yet to copy stays, unless memory is short.
   if state[4] then most = format('%d', math.max(most, count + #entries - match(state[5] or '0', '%d+$'))) end
   for i, entry in ipairs(entries) do
-    local id = format('%d-%d', at, count + i)
+    local id = digits[at] .. format('-%d', count + i)
     -- A feed that someone has tampered with must not cost a call its result.
-    redis.pcall('XADD', P .. 'changes', 'MAXLEN', '~', most, id, 'c', entry, 'a', shown[i])
+    redis.pcall('XADD', FEED, id, 'c', entry, 'a', shown[i])
   end
+  redis.pcall('XTRIM', FEED, 'MAXLEN', '~', most)
   redis_call('HSET', STATE, 'feed_at', at, 'feed_count', count + #entries)
 end
 
 -- Returns whether the feed was beyond its bound.
 function audit.trim()
   local most = redis_call('HGET', STATE, 'feed_most') or audit.DEFAULT_MOST
-  return (tonumber(redis.pcall('XTRIM', P .. 'changes', 'MAXLEN', '~', most)) or 0) > 0
+  return (tonumber(redis.pcall('XTRIM', FEED, 'MAXLEN', '~', most)) or 0) > 0
 end
 
 work.at_commit(audit.flush)

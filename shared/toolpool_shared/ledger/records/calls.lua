@@ -1,6 +1,7 @@
 -- A call's record, which is read and written with its turn. model/stored.py has its fields.
 -- Lua makes room in a table even for a nil, so code that every call passes clears only the fields that are set.
 local calls = { MAX_HISTORY = 60, OWED = 86400000, RETRIES = 3 }
+local decoded = {}
 
 function calls.adopt(turn, index, call)
   call.id, call.index, call.turn = turn.id .. '-' .. index, index, turn
@@ -10,7 +11,7 @@ end
 
 -- `stored` is its record, if that has just been read. One that is damaged is left for `commit` to end.
 function calls.at(turn, index, stored)
-  if type(index) == 'number' then index = format('%d', index) end
+  if type(index) == 'number' then index = digits[index] end
   if turn.calls[index] then return turn.calls[index] end
   stored = stored or redis_call('HGET', turn.key, 'c' .. index)
   if not stored then return nil end
@@ -50,9 +51,15 @@ function calls.field(call, kind)
   return call.turn.fields[kind .. call.index] or redis_call('HGET', call.turn.key, kind .. call.index)
 end
 
+-- The `EffectTerms` under which it was last admitted. Many calls have the same, so they are kept as text.
+function calls.terms(call)
+  decoded[call.terms] = decoded[call.terms] or decode(call.terms)
+  return decoded[call.terms]
+end
+
 -- Adds a line to the call's history. A long one keeps its start and its end.
 function calls.record(call, kind, detail)
-  local history, age = call.history or {}, turns.age(call.turn)
+  local history, age = call.history or {}, digits[now - call.turn.meta.at]
   if #history >= calls.MAX_HISTORY then table.remove(history, calls.MAX_HISTORY / 2) end
   call.history, history[#history + 1] = history, age .. ' ' .. kind .. (detail and ' ' or '') .. (detail or '')
 end

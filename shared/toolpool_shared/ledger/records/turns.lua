@@ -27,12 +27,6 @@ end
 -- Takes that many numbers of the sequence which orders calls and parties. Returns the last.
 function turns.sequence(count) return redis_call('HINCRBY', STATE, 'sequence', count) end
 
--- The milliseconds since it was submitted. Writing a number as text is slow, so its calls share this.
-function turns.age(turn)
-  turn.age = turn.age or format('%d', now - turn.meta.at)
-  return turn.age
-end
-
 -- A damaged turn's is empty, and its calls can still end.
 function turns.head(turn)
   if not turn.head then

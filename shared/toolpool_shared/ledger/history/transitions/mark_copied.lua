@@ -12,9 +12,9 @@ for _, turn in ipairs(request.turns) do
     copies.forget(batch, meta)
   elseif meta.changed == edition then
     copied[#copied + 1] = batch
-    if meta.retired then copies.expire(batch, format('%d', meta.changed + meta.keep)) end
+    if meta.retired then copies.expire(batch, digits[meta.changed + meta.keep]) end
     if meta.retired and final and meta.keep > request.stay then
-      append(leaving, 'due', format('%d', meta.changed + request.stay), batch)
+      append(leaving, 'due', digits[meta.changed + request.stay], batch)
     end
   end
 end
