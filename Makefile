@@ -16,14 +16,14 @@ demo: $(VENV)/.base redis
 test: $(VENV)/.dev redis
 	@scripts/get-test-programs.sh
 	@scripts/get-mcp-servers.sh
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --quiet $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --quiet $(ARGS)
 
 # The cluster tests that lean most on Celery, kombu and redis-py. For all of them: make lowest CLUSTER_TESTS=tests/cluster
 CLUSTER_TESTS := $(patsubst %,tests/cluster/test_%.py,recovery celery_habits workers redis_faults celery django turns effects local tracing)
 
 # Other packages' pytest plugins may not load beside these versions.
 lowest: $(LOWEST)/.installed redis
-	$(LOWEST)/bin/pytest --disable-plugin-autoload -p xdist -p timeout --numprocesses 3 --dist loadfile --quiet $(CLUSTER_TESTS) $(ARGS)
+	$(LOWEST)/bin/pytest --disable-plugin-autoload -p xdist -p timeout --cold --numprocesses 3 --dist loadfile --quiet $(CLUSTER_TESTS) $(ARGS)
 
 quick: $(VENV)/.dev redis
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --quiet tests/unit tests/cluster/test_turns.py $(ARGS)

@@ -3,6 +3,7 @@ import logging
 import pytest
 import structlog
 
+from tests.support import forking
 from tests.support.cluster import Cluster
 from tests.support.shards import Sharded
 from toolpool import Pool
@@ -10,6 +11,14 @@ from toolpool_shared.telemetry.logs import log
 
 # These take minutes for a few tests. Begun last, they would leave the other processes idle.
 LONG = {"test_chaos.py", "test_machine.py", "test_redis_setups.py", "test_migration.py", "test_deployment.py"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start a new interpreter for each toolpool command")
+
+
+def pytest_configure(config):
+    forking.enabled = not config.getoption("cold")
 
 
 def pytest_collection_modifyitems(items):

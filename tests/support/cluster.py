@@ -8,20 +8,19 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import redis
 
+from tests.support.forking import TOOLPOOL, start
 from toolpool import Pool
 
 ROOT = Path(__file__).parents[2]
 KEY = os.environ["TOOLPOOL_ENCRYPTION_KEY"] = "the tests seal secrets with this sentence"
-TOOLPOOL = [sys.executable, "-P", "-m", "toolpool"]
 # Every tools module that a test writes starts with this.
 PRELUDE = """\
 import asyncio, os, signal, sys, time
@@ -114,8 +113,8 @@ class Redis:
 class Worker:
     def __init__(self, command, folder, env, log):
         self.log_path = log
-        with log.open("wb") as output:
-            self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=output)
+        with log.open("wb") as output, open(os.devnull) as nothing:
+            self.process = start(command, cwd=folder, env=env, stdin=nothing, stdout=output, stderr=output)
         self.pid = self.process.pid
 
     @property
@@ -190,10 +189,18 @@ class Cluster:
 
     def cli(self, *arguments, input=None, **settings):
         command = [*TOOLPOOL, *map(str, arguments)]
-        env = self.env(**settings)
-        return subprocess.run(
-            command, cwd=self.folder, env=env, input=input, capture_output=True, text=True, timeout=100
-        )
+        with ExitStack() as stack:
+            streams = {
+                name: stack.enter_context(tempfile.TemporaryFile("w+")) for name in ("stdin", "stdout", "stderr")
+            }
+            streams["stdin"].write(input or "")
+            streams["stdin"].seek(0)
+            process = start(command, cwd=self.folder, env=self.env(**settings), **streams)
+            stack.callback(process.kill)
+            status = process.wait(100)
+            for stream in streams.values():
+                stream.seek(0)
+            return subprocess.CompletedProcess(command, status, streams["stdout"].read(), streams["stderr"].read())
 
     def status(self):
         return json.loads(self.cli("status", "--json").stdout)
