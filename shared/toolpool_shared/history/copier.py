@@ -1,7 +1,6 @@
 """A worker's part: it copies what has ended, off every call's path, and deletes what has grown old."""
 
 import asyncio
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from toolpool_shared.history.masking import mask
 from toolpool_shared.history.texts import beginning
 from toolpool_shared.ledger.client import Ledger
 from toolpool_shared.ledger.history import copies
-from toolpool_shared.ledger.history.copies import Copy, field_names
+from toolpool_shared.ledger.history.copies import Copy, Mark, Saved
 from toolpool_shared.ledger.records.feed import Feed
 from toolpool_shared.ledger.records.reader import Reader, read_field
 from toolpool_shared.model.answers import reference_in
@@ -24,17 +23,9 @@ _BUSY_TURNS, _BUSY_SECONDS = 20, 1.5
 _CHANGES_AT_ONCE = 1000
 _EXPIRY_SECONDS = 60
 _STORED = b',{"stored":'
-# A call that may yet be retried, or hear of another's outcome, has to stay in Redis for that.
-_UNSETTLED = re.compile(rb'"answer":"(?!ok"|invalid_arguments"|unknown_tool"|key_conflict")')
 
 
-def _is_final(copy: Copy) -> bool:
-    records = b"".join([copy.fields.get(field_names(index)[1], b"") for index in range(copy.meta["size"])])
-    return "chord" not in copy.fields and not _UNSETTLED.search(records)
-
-
-async def save(ledger: Ledger, history: History, found: Sequence[Copy]) -> int:
-    """Returns how many of these turns the history had already, in this edition or a later one."""
+async def save(ledger: Ledger, history: History, found: Sequence[Copy]) -> Saved:
     from toolpool_shared.history.sql.writing import save_turns
 
     reader, beginnings, reachable = Reader(ledger), {}, True
@@ -50,7 +41,7 @@ async def save(ledger: Ledger, history: History, found: Sequence[Copy]) -> int:
                     continue
                 except ToolpoolError:  # They are then found by their arguments alone.
                     reachable = False
-    return await history.ask(save_turns, found, beginnings) if found else 0
+    return await history.ask(save_turns, found, beginnings) if found else Saved(0, set())
 
 
 class Copier:
@@ -88,11 +79,11 @@ class Copier:
             async with asyncio.timeout(0.2):
                 await self.announce()  # Another worker may take over at once.
 
-    async def _save(self, found: list[Copy]) -> list[tuple[str, int, bool]]:
+    async def _save(self, found: list[Copy]) -> list[Mark]:
         """A damaged turn is given up, as a gap, and holds up no other."""
         try:
-            await save(self._ledger, self._history, found)
-            return [(copy.id, copy.edition, _is_final(copy)) for copy in found]
+            settled = (await save(self._ledger, self._history, found)).settled
+            return [copies.mark_of(copy, settled=copy.id in settled) for copy in found]
         except (KeyError, IndexError, ValueError, TypeError, AttributeError) as error:
             if isinstance(error, ToolpoolError):
                 raise
@@ -100,7 +91,7 @@ class Copier:
                 return [mark for copy in found for mark in await self._save([copy])]
             if "meta" in found[0].fields:  # Or else it has just been dropped.
                 log.error("turn_not_copied", batch_id=found[0].id, error=type(error).__name__)
-            return [(found[0].id, 0, False)]
+            return [(found[0].id, 0, False, False)]
 
     async def _copy(self, *, expire: bool = True) -> bool:
         """Returns whether there is more to do."""
@@ -112,7 +103,7 @@ class Copier:
             await history.ask(lambda connection: None)
         if not (database := history.id) or not (work := await copies.take(ledger, self._worker, database)):
             return False
-        found = await copies.read_turns(ledger, work.get("turns", ()))
+        found = await copies.read_turns(ledger, work.get("small", ()), work.get("large", ()))
         marks = await self._save(found)
         self._copied += len(found)
         changes, cursor = await Feed(ledger).read(work.get("feed"), _CHANGES_AT_ONCE)

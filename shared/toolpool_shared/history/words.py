@@ -15,8 +15,8 @@ PARTIAL = 0  # among a call's hashes if it holds more than was indexed
 _LONGEST_SEARCH = 1000
 # These scripts put no spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+(?:[-.@+][^\W{_UNSPACED}]+)*|[{_UNSPACED}]|\0")
-_ASCII_WORD = re.compile(rb"\w+(?:[-.@+]\w+)*|\0")
+_WORD = re.compile(rf"[^\W{_UNSPACED}]+(?:[-.@+][^\W{_UNSPACED}]+)*|[{_UNSPACED}]")
+_ASCII_WORD = re.compile(rb"\w+(?:[-.@+]\w+)*")
 
 
 def _gather(values: Iterable[Any], texts: list[str]) -> list[str]:
@@ -60,7 +60,7 @@ def _words(text: str) -> list[bytes]:
 
 def hashes(text: str) -> set[int]:
     """The index holds no word itself. Words may share a hash, so `Search` has the last say."""
-    return {crc32(word) >> 1 for word in _words(text.replace("\0", " "))}
+    return {crc32(word) >> 1 for word in _words(text)}
 
 
 def of_call(spec: Any, body: Any) -> set[int]:
@@ -76,10 +76,11 @@ class Search:
     """Several words have to follow one another in one value."""
 
     def __init__(self, text: object) -> None:
-        if not isinstance(text, str) or len(text) > _LONGEST_SEARCH or not (words := _words(text.replace("\0", " "))):
+        if not isinstance(text, str) or len(text) > _LONGEST_SEARCH or not (words := _words(text)):
             raise UsageError(f"search= takes text with a letter or digit in it, of up to {_LONGEST_SEARCH} characters.")
         self._phrase = b" %b " % b" ".join(words)
         self.hashes = sorted(hashes(text))
 
     def finds(self, *texts: str) -> bool:
-        return any(self._phrase in b" %b " % b" ".join(_words(text)) for text in texts)
+        values = (value for text in texts for value in text.split("\0"))
+        return any(self._phrase in b" %b " % b" ".join(_words(value)) for value in values)

@@ -17,6 +17,12 @@ end })
 -- A batch's id has 28 digits, and a call's has its index behind that.
 local function split_id(id) return #id > 29 and sub(id, 1, 28), sub(id, 30) end
 
+-- The whole number that follows `opening` in a text. To find a few is several times as quick as to decode it all.
+local function number_after(text, opening)
+  local _, last = find(text, opening, 1, true)
+  return last and tonumber(match(text, '^%d+', last + 1))
+end
+
 local function append(lists, name, first, second)
   local list = lists[name] or {}
   local size = #list

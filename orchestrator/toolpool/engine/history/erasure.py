@@ -5,6 +5,7 @@ What tells whose a call is goes last, so an erasure that breaks off finds the re
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -118,8 +119,9 @@ class Erasure:
     async def _read(self, batch_ids: Sequence[str]) -> list[Copy]:
         metas = await self._ledger.link.send([("HGET", f"{self._ledger.prefix}turn:{id}", "meta") for id in batch_ids])
         sizes = (read_field("c", meta) or {} for meta in metas)
-        small = (meta.get("bytes", 0) <= _SMALL_BYTES and meta.get("size", 0) <= PIECE for meta in sizes)
-        return await read_turns(self._ledger, list(zip(batch_ids, small, strict=True)))
+        are_large = (meta.get("bytes", 0) > _SMALL_BYTES or meta.get("size", 0) > PIECE for meta in sizes)
+        large = list(compress(batch_ids, are_large))
+        return await read_turns(self._ledger, [id for id in batch_ids if id not in large], large)
 
     async def _look_in_redis(self) -> None:
         ledger = self._ledger
@@ -221,7 +223,7 @@ class Erasure:
             blanked = [erasing.blank_turn(copy, wanted[copy.id]) for copy in copies]
             for blank, copy in zip(blanked, copies, strict=True):
                 blank.fields["meta"] = to_json(copy.meta | {"changed": copy.edition + 1})
-            if not await save(self._ledger, history, blanked):
+            if not (await save(self._ledger, history, blanked)).known:
                 break
         # With these later editions in place, a copy that was under way is turned down.
         await save(self._ledger, history, [copy for copy in live if copy.is_readable and copy.edition])

@@ -1,8 +1,9 @@
 """Counts by the hour and by the day, so that a month's chart reads no call."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from sqlalchemy import Connection, delete, func, literal_column, select, tuple_
@@ -29,29 +30,26 @@ class Counts:
     """What one transaction adds. A call counts for its tool, for its tenant, and for both."""
 
     def __init__(self) -> None:
-        # The last place is for calls beyond every bound, and is not stored.
-        self._sums: dict[tuple[int, str | None, str], list[int]] = defaultdict(lambda: [0] * (len(_SUMS) + 1))
+        self._times: dict[tuple[int, int, str | None, str, str], list[int]] = defaultdict(list)
 
     def add(self, at: int, calls: Iterable[Sequence[Any]], *, sign: int = 1) -> None:
         """Each call is its tenant, tool, status and milliseconds."""
-        hour = at - at % _HOUR
+        hour, times = at - at % _HOUR, self._times
         for tenant, tool, status, took in calls:
-            if status != "pending":
-                sums = self._sums[hour, tenant, tool]
-                sums[0] += sign
-                sums[1] += sign * (status in FAILURES)
-                sums[2] += sign * took
-                sums[3 + bisect_left(BOUNDS, took)] += sign
+            times[sign, hour, tenant, tool, status].append(took)
 
     def save(self, connection: Connection) -> None:
         rows: dict[tuple[Any, ...], list[list[int]]] = defaultdict(list)
-        for (at, tenant, tool), sums in self._sums.items():
-            for hours in (1, 24):
+        for (sign, at, tenant, tool, status), times in self._times.items():
+            times.sort()
+            within = [high - low for low, high in pairwise([0, *(bisect_right(times, bound) for bound in BOUNDS)])]
+            sums = [sign * one for one in (len(times), len(times) * (status in FAILURES), sum(times), *within)]
+            for hours in (1, 24) if status != "pending" else ():
                 start = at - at % (hours * _HOUR)
                 rows[hours, "tool", "", start, tool].append(sums)
                 rows[hours, "tenant", _label(tenant), start, ""].append(sums)
                 rows[hours, "both", _label(tenant), start, tool].append(sums)
-        values = [[*key, *map(sum, zip(*sums, strict=True))][:-1] for key, sums in rows.items()]
+        values = [[*key, *map(sum, zip(*sums, strict=True))] for key, sums in rows.items()]
         bulk.upsert(connection, totals, values, adding=_SUMS)
 
 

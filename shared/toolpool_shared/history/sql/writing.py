@@ -11,7 +11,7 @@ from toolpool_shared.history import words
 from toolpool_shared.history.sql import bulk, totals
 from toolpool_shared.history.sql.opening import schema_of, write_alone
 from toolpool_shared.history.sql.schema import SKEW, calls, changes, name, turns, utc
-from toolpool_shared.ledger.history.copies import Copy, field_names
+from toolpool_shared.ledger.history.copies import Copy, Saved, field_names
 from toolpool_shared.ledger.records.feed import moment, position
 from toolpool_shared.ledger.records.reader import read_field
 from toolpool_shared.model.answers import body_of
@@ -20,6 +20,8 @@ from toolpool_shared.model.status import Change
 _EXPIRED_AT_ONCE = 500
 _COUNTED = calls.c["created_at", "tenant", "tool", "status", "milliseconds"]
 _counted = itemgetter(*map(calls.c.keys().index, _COUNTED.keys()[1:]))
+_status = itemgetter(calls.c.keys().index("status"))
+_SETTLED = frozenset(("ok", "invalid_arguments", "unknown_tool", "key_conflict"))
 
 
 def _text(stored: bytes) -> str:
@@ -36,7 +38,7 @@ def _call_rows(copy: Copy, beginnings: Mapping[str, str], *, is_sqlite: bool) ->
     id, head, field, rows = copy.id, copy.head, copy.fields.get, []
     created_at = moment(copy.meta["at"]).isoformat(" ", "microseconds").removesuffix("+00:00" if is_sqlite else "")
     tenant, user, turn = name(head.get("tenant")), name(head.get("user")), name(head.get("turn"))
-    parent, array = head.get("parent"), "[%s]" if is_sqlite else "{%s}"
+    parent = head.get("parent")
     for index, (s, c, r, l, x) in enumerate(map(field_names, range(copy.meta["size"]))):  # noqa: E741
         request, record, first, later, traceback = field(s, b""), field(c, b""), field(r), field(l), field(x)
         stored = later or first
@@ -50,19 +52,20 @@ def _call_rows(copy: Copy, beginnings: Mapping[str, str], *, is_sqlite: bool) ->
             hashes = words.of_call(spec, {"text": beginnings.get(path)}) | {words.PARTIAL}
         else:
             hashes = set() if "erased" in call else words.of_call(spec, body)
-        took = max(int(steps[-1].partition(" ")[0]), 0) if (steps := call.get("history")) else 0
+        took = int(steps[-1].partition(" ")[0]) if (steps := call.get("history")) else 0
+        array = str([*hashes]) if is_sqlite else str(hashes) if hashes else "{}"  # Python writes them as SQL does.
         # fmt: off
         rows.append((
-            id, index, f"{id}-{index}", parent, created_at, took, tenant, user, turn,
+            id, index, f"{id}-{index}", parent, created_at, took if took > 0 else 0, tenant, user, turn,
             call.get("tool", ""), call.get("answer", "error"), text(request), text(record), stored and text(stored),
-            later and first and _text(first), traceback and _text(traceback), path, array % ",".join(map(str, hashes)),
+            later and first and _text(first), traceback and _text(traceback), path, array,
         ))
         # fmt: on
     return rows
 
 
-def save_turns(connection: Connection, copies: Sequence[Copy], beginnings: Mapping[str, str]) -> int:
-    """A turn replaces only its earlier editions. Returns how many did not. `beginnings` has each object's text."""
+def save_turns(connection: Connection, copies: Sequence[Copy], beginnings: Mapping[str, str]) -> Saved:
+    """A turn replaces only its earlier editions. `beginnings` has each object's text."""
     is_sqlite = not schema_of(connection)
     rows = {copy.id: _call_rows(copy, beginnings, is_sqlite=is_sqlite) for copy in copies}  # No writer waits for this.
     write_alone(connection)
@@ -78,7 +81,7 @@ def save_turns(connection: Connection, copies: Sequence[Copy], beginnings: Mappi
     bulk.insert(connection, turns, [_turn_row(copy) for copy in newer])
     bulk.insert(connection, calls, [row for copy in newer for row in rows[copy.id]])
     counts.save(connection)
-    return len(copies) - len(newer)
+    return Saved(len(copies) - len(newer), {id for id in rows if _SETTLED.issuperset(map(_status, rows[id]))})
 
 
 def save_changes(connection: Connection, found: Sequence[Change], *, overwrite: bool = False) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from pydantic_core import from_json
 
@@ -13,6 +13,9 @@ from toolpool_shared.model.stored import TurnMeta
 
 # How long a turn stays in Redis once it has finished, if the history has it and nothing can change it.
 STAY_MILLISECONDS = 3_600_000
+
+# A turn; the edition that was copied, or 0 if it is damaged; when that expires; and when it leaves early, in digits.
+Mark = tuple[str, int, str | Literal[False], str | Literal[False]]
 
 
 class Place(NamedTuple):
@@ -64,9 +67,15 @@ class Copy:
             return False
 
 
+class Saved(NamedTuple):
+    known: int  # turns that the history had already, in this edition or a later one
+    settled: set[str]  # those in which no call may yet be retried, or hear of another's outcome
+
+
 class Uncopied(TypedDict, total=False):
     now: int
-    turns: list[tuple[str, bool]]  # each with whether it is small
+    small: list[str]  # turns, each of which one command can read
+    large: list[str]
     feed: str  # the last change that the history has
     more: bool
 
@@ -88,9 +97,9 @@ async def _read_large(ledger: Ledger, batch_id: str) -> Copy:
     return Copy(batch_id, fields | {"meta": meta}, events)
 
 
-async def read_turns(ledger: Ledger, turns: Sequence[tuple[str, bool]]) -> list[Copy]:
+async def read_turns(ledger: Ledger, small: Sequence[str], large: Sequence[str]) -> list[Copy]:
     """A turn that is gone has no fields."""
-    small, prefix = [id for id, is_small in turns if is_small], ledger.prefix
+    prefix = ledger.prefix
     commands = [
         one for id in small for one in (("HGETALL", f"{prefix}turn:{id}"), ("LRANGE", f"{prefix}events:{id}", 0, -1))
     ]
@@ -98,7 +107,7 @@ async def read_turns(ledger: Ledger, turns: Sequence[tuple[str, bool]]) -> list[
     found = [
         Copy(id, _pairs(flat), events) for id, flat, events in zip(small, replies[::2], replies[1::2], strict=True)
     ]
-    return found + [await _read_large(ledger, id) for id, is_small in turns if not is_small]
+    return found + [await _read_large(ledger, id) for id in large]
 
 
 async def take(ledger: Ledger, worker: str, database: str | None, error: str | None = None) -> Uncopied | None:
@@ -109,7 +118,13 @@ async def take(ledger: Ledger, worker: str, database: str | None, error: str | N
     return (await ledger.change("take_uncopied", present(request)))[0] or None
 
 
-async def mark_copied(ledger: Ledger, database: str, turns: Sequence[tuple[str, int, bool]], feed: str | None) -> None:
-    """Each turn comes with its edition, or 0 if it cannot be copied, and with whether it may leave early."""
-    request: dict[str, Any] = {"id": database, "turns": turns, "feed": feed, "stay": STAY_MILLISECONDS}
-    await ledger.change("mark_copied", present(request))
+def mark_of(copy: Copy, *, settled: bool) -> Mark:
+    meta, edition = copy.meta, copy.edition
+    if not meta.get("retired"):
+        return copy.id, edition, False, False
+    leaves_early = settled and meta["keep"] > STAY_MILLISECONDS and "chord" not in copy.fields
+    return copy.id, edition, str(edition + meta["keep"]), leaves_early and str(edition + STAY_MILLISECONDS)
+
+
+async def mark_copied(ledger: Ledger, database: str, turns: Sequence[Mark], feed: str | None) -> None:
+    await ledger.change("mark_copied", present({"id": database, "turns": turns, "feed": feed}))

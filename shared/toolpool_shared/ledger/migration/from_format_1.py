@@ -184,7 +184,7 @@ class Migration:
     async def _effect(self, id: str, call: Record, old: Record, tool: str, head: Record, keep: int) -> list[Command]:
         names = list(dict.fromkeys((old["key"], *old.get("also", ()))))
         if "timeout" in old:
-            terms = {name: old[name] for name in ("timeout", "ttl", "retry_safe", "reconcile") if name in old}
+            terms = {str(name): old[name] for name in ("timeout", "ttl", "retry_safe", "reconcile") if name in old}
             terms |= {"keeps_result": True, "lease": call.get("lease", 0)}
             call["terms"], call["screened"] = to_json(terms).decode(), True
         effect: Record = {"names": names, "arguments": _arguments(old), "caller": _caller(tool, head, old.get("who"))}

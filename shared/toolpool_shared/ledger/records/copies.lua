@@ -1,5 +1,6 @@
 -- Which turns the history has yet to copy. Such a turn does not expire. `meta.changed` tells its editions apart.
 local copies = { UNCOPIED = P .. 'history:uncopied', COPIED = P .. 'history:copied', ABANDONED = 216000 }
+local EXPIRING = { P .. 'turn:', P .. 'events:' }
 local wanted
 
 -- For a turn that has all its answers, and has changed. Returns whether there is a history.
@@ -11,8 +12,8 @@ end
 
 -- Without a time, the turn no longer expires.
 function copies.expire(batch, at)
-  for _, key in ipairs({ P .. 'turn:' .. batch, P .. 'events:' .. batch }) do
-    if at then redis_call('PEXPIREAT', key, at) else redis_call('PERSIST', key) end
+  for _, prefix in ipairs(EXPIRING) do
+    if at then redis_call('PEXPIREAT', prefix .. batch, at) else redis_call('PERSIST', prefix .. batch) end
   end
 end
 

@@ -13,10 +13,7 @@ local promised, dropped = 0, 0 -- bytes of results that `commit` has yet to writ
 -- Returns the bytes in use and the limit: 0 if there is none, and nil if Redis does not tell.
 function memory.measure()
   local info = redis.pcall('INFO', 'memory')
-  local function field(name)
-    local _, last = find(type(info) == 'string' and info or '', '\n' .. name .. ':', 1, true)
-    return last and tonumber(match(info, '^%d+', last + 1))
-  end
+  local function field(name) return number_after(type(info) == 'string' and info or '', '\n' .. name .. ':') end
   most = field('maxmemory')
   -- Redis leaves the buffers of its append-only file and its replicas out of the limit too.
   used = most and field('used_memory') - (field('mem_not_counted_for_evict') or 0) + promised

@@ -1,8 +1,8 @@
 -- A worker says that there is a history. One worker at a time is told what to copy, and lets copied turns go.
 -- request: worker, lease, label, id (of the database, if it answers), error (why it does not)
--- reply: false if it is another's turn, or {now, turns: [[batch, whether it is small]],
---   feed: how far that is copied, more}
-local COPIER, MOST_TURNS, MOST_CALLS, MOST_BYTES = P .. 'history:copier', 250, 2000, 2 ^ 21
+-- reply: false if it is another's turn, or {now, small and large: batches, feed: how far that is copied, more}
+local COPIER, MOST_TURNS, MOST_CALLS, MOST_BYTES = P .. 'history:copier', 500, 4000, 2 ^ 21
+local SMALL = 200
 redis_call('HSET', STATE, 'history', request.label, 'history_idle', 0)
 if (redis_call('GET', COPIER) or request.worker) ~= request.worker then return commit.run(false) end
 local reply, state = { now = now }, redis_call('HMGET', STATE, 'history_id', 'history_scan', 'feed_copied')
@@ -57,10 +57,10 @@ if state[2] then scan(state[2]) end
 
 local size, bytes = 0, 0
 for place, batch in ipairs(redis_call('ZRANGE', copies.UNCOPIED, 0, MOST_TURNS - 1)) do
-  local readable, meta = pcall(decode, redis_call('HGET', P .. 'turn:' .. batch, 'meta') or '{}')
-  local count, weight = readable and tonumber(meta.size) or 0, readable and tonumber(meta.bytes) or 0
+  local meta = redis_call('HGET', P .. 'turn:' .. batch, 'meta') or ''
+  local count, weight = number_after(meta, '"size":') or 0, number_after(meta, '"bytes":') or 0
   size, bytes = size + count, bytes + weight
-  append(reply, 'turns', { batch, count <= MOST_CALLS / 10 and weight <= MOST_BYTES })
+  append(reply, count <= SMALL and weight <= MOST_BYTES and 'small' or 'large', batch)
   if place == MOST_TURNS or size >= MOST_CALLS or bytes >= MOST_BYTES then
     reply.more = true
     break
