@@ -1,3 +1,4 @@
+import gc
 import logging
 
 import pytest
@@ -19,6 +20,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     forking.enabled = not config.getoption("cold")
+    gc.disable()
+
+
+def pytest_collection_finish():
+    # The providers' SDKs are millions of objects, which every full collection would walk.
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_collection_modifyitems(items):

@@ -15,9 +15,10 @@ import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 TOOLPOOL = [sys.executable, "-P", "-m", "toolpool"]
-# Python and the libraries read these as they start, so a process that differs in one has a source of its own.
+# Python and the libraries read these as they start, so a process that differs in one is not forked.
 _READ_EARLY = ("PYTHON", "LANG", "LC_", "TZ", "CELERY", "KOMBU", "OTEL_PYTHON", "SSL", "HOME")
 _MODULES = {
     "worker": ("toolpool.cli.worker", "toolpool_shared.tools.loading", "toolpool_workers.worker"),
@@ -30,6 +31,9 @@ _BY_SETTING = {
     "OTEL_EXPORTER_OTLP_ENDPOINT": ("opentelemetry.exporter.otlp.proto.http.trace_exporter", "requests"),
 }
 
+_ENV = {name: value for name, value in os.environ.items() if not name.startswith(("TOOLPOOL_", "OTEL_"))}
+_ENV["PYTHONPATH"] = str(Path(__file__).parents[2])
+
 enabled = False
 _started = []
 
@@ -40,11 +44,10 @@ class Forked:
     def __init__(self, command, cwd, env, stdin, stdout, stderr):
         modules = _MODULES.get(command[len(TOOLPOOL)], ("toolpool.cli", "toolpool.pool"))
         modules += tuple(name for setting, names in _BY_SETTING.items() if env.get(setting) for name in names)
-        early = tuple(sorted(one for one in env.items() if one[0].startswith(_READ_EARLY)))
         ours, theirs = socket.socketpair()
         with ours, theirs:
             descriptors = [stream.fileno() for stream in (stdin, stdout, stderr, theirs)]
-            socket.send_fds(_source(modules, early), [b"."], descriptors)
+            socket.send_fds(_source(modules), [b"."], descriptors)
             self._line = ours.makefile("rb", buffering=0)
             ours.sendall(json.dumps([command[len(TOOLPOOL) :], cwd, env], default=os.fspath).encode() + b"\n")
         self.args, self.pid, self.returncode = command, int(self._line.readline()), None
@@ -73,20 +76,25 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def start(command, **options):
-    forks = enabled and command[: len(TOOLPOOL)] == TOOLPOOL and len(command) > len(TOOLPOOL)
-    return (Forked if forks else subprocess.Popen)(command, **options)
+def _early(env):
+    return {name: value for name, value in env.items() if name.startswith(_READ_EARLY)}
+
+
+def start(command, *, env, **options):
+    is_ours = command[: len(TOOLPOOL)] == TOOLPOOL and len(command) > len(TOOLPOOL)
+    return (Forked if enabled and is_ours and _early(env) == _early(_ENV) else subprocess.Popen)(
+        command, env=env, **options
+    )
 
 
 @cache
-def _source(modules, early):
+def _source(modules):
     """A socket to a process that forks on request, and ends with this one."""
     ours, theirs = socket.socketpair()
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("TOOLPOOL", "OTEL", *_READ_EARLY))}
     with theirs:
         command = [sys.executable, "-P", __file__, str(theirs.fileno()), *modules]
         quiet = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
-        _started.append(subprocess.Popen(command, env=env | dict(early), pass_fds=[theirs.fileno()], **quiet))
+        _started.append(subprocess.Popen(command, env=_ENV, pass_fds=[theirs.fileno()], **quiet))
     return ours
 
 
