@@ -56,8 +56,8 @@ function answers.close(call, verdict, body)
   work.count('backlog', -1)
   call.state, call.route = 'done', nil
   if call.retries or call.breaker or call.charged then call.retries, call.breaker, call.charged = nil, nil, nil end
-  if call.terms then call.terms, call.started, call.said = nil, nil, nil end
-  if call.lease then call.lease = nil end
+  if call.terms then call.terms, call.started = nil, nil end
+  if call.lease or call.said then call.lease, call.said = nil, nil end
   if call.since or call.costs then call.since, call.costs = nil, nil end
   if call.noted and verdict.status == 'ok' then call.noted = nil end -- Any other may be retried.
 end

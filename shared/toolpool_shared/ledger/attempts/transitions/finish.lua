@@ -42,7 +42,8 @@ local function finish(call, op, attempt, body)
   if outcome == 'ok' then
     if (call.breaker or call.circuits) and not call.reconciling then breakers.learn(call, false) end
     local verdict = { status = 'ok' }
-    if call.owner then verdict.why, verdict.view = call.reconciling and 'reconciled' or nil, call.view end
+    if call.owner and call.reconciling then verdict.why = 'reconciled' end
+    if call.owner and call.view then verdict.view = call.view end
     return endings.conclude(call, verdict, body)
   elseif outcome == 'later' then
     if call.breaker or call.circuits then breakers.learn(call, false, 'service') end
