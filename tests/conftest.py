@@ -20,6 +20,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     forking.enabled = not config.getoption("cold")
+
+
+def pytest_collectstart():
     gc.disable()
 
 

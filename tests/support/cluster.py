@@ -11,12 +11,13 @@ import subprocess
 import tempfile
 import textwrap
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import redis
 
-from tests.support.forking import TOOLPOOL, start
+from tests.support import forking
+from tests.support.forking import TOOLPOOL
 from toolpool import Pool
 
 ROOT = Path(__file__).parents[2]
@@ -114,7 +115,7 @@ class Worker:
     def __init__(self, command, folder, env, log):
         self.log_path = log
         with log.open("wb") as output, open(os.devnull) as nothing:
-            self.process = start(command, cwd=folder, env=env, stdin=nothing, stdout=output, stderr=output)
+            self.process = forking.start(command, cwd=folder, env=env, stdin=nothing, stdout=output, stderr=output)
         self.pid = self.process.pid
 
     @property
@@ -189,18 +190,7 @@ class Cluster:
 
     def cli(self, *arguments, input=None, **settings):
         command = [*TOOLPOOL, *map(str, arguments)]
-        with ExitStack() as stack:
-            streams = {
-                name: stack.enter_context(tempfile.TemporaryFile("w+")) for name in ("stdin", "stdout", "stderr")
-            }
-            streams["stdin"].write(input or "")
-            streams["stdin"].seek(0)
-            process = start(command, cwd=self.folder, env=self.env(**settings), **streams)
-            stack.callback(process.kill)
-            status = process.wait(100)
-            for stream in streams.values():
-                stream.seek(0)
-            return subprocess.CompletedProcess(command, status, streams["stdout"].read(), streams["stderr"].read())
+        return forking.run(command, cwd=self.folder, env=self.env(**settings), input=input, timeout=100)
 
     def status(self):
         return json.loads(self.cli("status", "--json").stdout)

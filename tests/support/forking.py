@@ -15,7 +15,9 @@ import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from itertools import cycle
 from pathlib import Path
+from tempfile import TemporaryFile
 
 TOOLPOOL = [sys.executable, "-P", "-m", "toolpool"]
 # Python and the libraries read these as they start, so a process that differs in one is not forked.
@@ -36,18 +38,21 @@ _ENV["PYTHONPATH"] = str(Path(__file__).parents[2])
 
 enabled = False
 _started = []
+_worker_sources = cycle(range(2))  # Forks share a hash seed, and workers have to agree under different ones.
 
 
 class Forked:
     """As much of a `subprocess.Popen` as tests use."""
 
     def __init__(self, command, cwd, env, stdin, stdout, stderr):
-        modules = _MODULES.get(command[len(TOOLPOOL)], ("toolpool.cli", "toolpool.pool"))
+        kind = command[len(TOOLPOOL)]
+        modules = _MODULES.get(kind, ("toolpool.cli", "toolpool.pool"))
+        number = next(_worker_sources) if kind == "worker" else 0
         modules += tuple(name for setting, names in _BY_SETTING.items() if env.get(setting) for name in names)
         ours, theirs = socket.socketpair()
         with ours, theirs:
             descriptors = [stream.fileno() for stream in (stdin, stdout, stderr, theirs)]
-            socket.send_fds(_source(modules), [b"."], descriptors)
+            socket.send_fds(_source(modules, number), [b"."], descriptors)
             self._line = ours.makefile("rb", buffering=0)
             ours.sendall(json.dumps([command[len(TOOLPOOL) :], cwd, env], default=os.fspath).encode() + b"\n")
         self.args, self.pid, self.returncode = command, int(self._line.readline()), None
@@ -80,15 +85,34 @@ def _early(env):
     return {name: value for name, value in env.items() if name.startswith(_READ_EARLY)}
 
 
-def start(command, *, env, **options):
+def _forks(command, env):
     is_ours = command[: len(TOOLPOOL)] == TOOLPOOL and len(command) > len(TOOLPOOL)
-    return (Forked if enabled and is_ours and _early(env) == _early(_ENV) else subprocess.Popen)(
-        command, env=env, **options
-    )
+    return enabled and is_ours and _early(env) == _early(_ENV)
+
+
+def start(command, *, env, **options):
+    return (Forked if _forks(command, env) else subprocess.Popen)(command, env=env, **options)
+
+
+def run(command, *, env, cwd, input, timeout):
+    # Reading pipes to their end shows that a local pool has left no process behind.
+    if "--tools" in command or not _forks(command, env):
+        return subprocess.run(command, cwd=cwd, env=env, input=input, capture_output=True, text=True, timeout=timeout)
+    with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+        stdin.write(input or "")
+        stdin.seek(0)
+        process = Forked(command, cwd, env, stdin, stdout, stderr)
+        try:
+            status = process.wait(timeout)
+        finally:
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
 
 
 @cache
-def _source(modules):
+def _source(modules, number):
     """A socket to a process that forks on request, and ends with this one."""
     ours, theirs = socket.socketpair()
     with theirs:
