@@ -20,7 +20,7 @@ from toolpool_shared.telemetry.logs import log
 _GATHER_SECONDS = 0.5
 # A step costs as much as copying hundreds of calls, so after one with so many turns, more are gathered for the next.
 _BUSY_TURNS, _BUSY_SECONDS = 20, 1.5
-_CHANGES_AT_ONCE = 1000
+_CHANGES_AT_ONCE = 4000
 _EXPIRY_SECONDS = 60
 _STORED = b',{"stored":'
 

@@ -61,7 +61,6 @@ class TurnMeta(TypedDict, total=False):
 
 class EffectTerms(TypedDict):
     timeout: int
-    lease: NotRequired[int]  # of the worker that was admitted. The ledger adds it
     ttl: NotRequired[int]
     keeps_result: NotRequired[bool]  # for all of `ttl`, and not only as long as its turn is kept
     retry_safe: NotRequired[bool]
@@ -114,8 +113,8 @@ class CallRecord(TypedDict, total=False):
     # Its attempts.
     token: str  # the current attempt's, or that of the one that returned
     attempts: int
-    started: str  # that time in digits, if it is an effect's
-    lease: int  # how long its worker's leases last, if it has gates
+    started: int  # if it is an effect's
+    lease: int  # how long its worker's leases last, if it is an effect or has gates
     retries: int  # 3 if it is absent
     resends: int  # of its message, since a worker last asked for admission
     returned: bool  # a worker has given it back, so no standing ask holds for it
@@ -146,7 +145,7 @@ class CallRecord(TypedDict, total=False):
     flight: tuple[str, int]  # the name under which identical reads share its result, and for how long
     # Its effect.
     effect: Effect
-    terms: str  # the `EffectTerms` under which it was last admitted, as JSON
+    terms: EffectTerms  # under which it was last admitted
     owner: bool  # of its key
     retaken: int  # how often it has taken that after an operator's retry
     idempotency_key: str  # of a migrated call. Any other's is derived

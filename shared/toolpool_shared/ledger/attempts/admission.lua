@@ -18,7 +18,7 @@ function admission.start(call, token)
     call.reconciles = (call.reconciles or 0) + 1
   else
     if call.later then waits.start(call) else call.attempts = (call.attempts or 0) + 1 end
-    if call.owner then call.started = digits[now] end
+    if call.owner then call.started = now end
     if call.owner and call.turn.meta.parent and not call.counted then families.count_effect(call, 1) end
   end
   calls.record(call, call.reconciling and 'reconciling' or 'started', request.worker)
@@ -48,16 +48,14 @@ function admission.adopt(call, ask, terms, late)
   if ask.noted then call.noted = ask.noted end
   if not terms.effect then return end
   if ask.effect and call.effect and not (call.owner or call.edits) then keys.widen(call.effect, ask.effect) end
-  terms.effect.lease = request.lease
-  terms.text = terms.text or encode(terms.effect)
-  call.effect, call.terms = call.effect or ask.effect, terms.text
+  call.effect, call.terms, call.lease = call.effect or ask.effect, terms.effect, request.lease
   if call.view or ask.view then call.view = ask.view end
   call.screened = not (ask.refusal or (late and ask.leave_to)) or nil
 end
 
 -- A program that has begun does not end for a passing fault, its own or its calls'.
 local function bears(call)
-  if not (call.turn.meta.kept or (call.doubts and calls.terms(call).replays)) then return false end
+  if not (call.turn.meta.kept or (call.doubts and call.terms.replays)) then return false end
   call.bears = call.bears or now + admission.BEAR_FOR
   return now < call.bears
 end
@@ -111,14 +109,14 @@ function admission.admit(call, ask, terms, token)
   end
   if call.bears then call.bears = nil end
   if call.reconciling then
-    if not calls.terms(call).reconcile then return doubts.give_up(call) end
+    if not call.terms.reconcile then return doubts.give_up(call) end
     return admission.start(call, token)
   end
   if call.later then return go_on(call, ask, token, woken) end
   if late then return endings.conclude(call, { status = late }) end
   if ask.detail then calls.store(call, 'x', ARGV[ask.detail]) end
   if ask.refusal then return endings.conclude(call, { status = ask.refusal }, ARGV[ask.body]) end
-  if call.doubts and not calls.terms(call).retry_safe then return doubts.give_up(call) end
+  if call.doubts and not call.terms.retry_safe then return doubts.give_up(call) end
   local spent = call.attempts and not calls.has_tries_left(call, call.attempts)
   if spent then return endings.conclude(call, { status = 'error', why = 'retries' }) end
   local too_costly = call.costs and gates.too_costly(call)

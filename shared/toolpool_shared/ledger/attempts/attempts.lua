@@ -18,8 +18,8 @@ function attempts.interrupt(call, why, verdict, body)
   if call.owner then
     call.doubts, call.interrupted = (call.doubts or 0) + 1, why
     call.said = body and #body < 2000 and body or nil
-    if calls.terms(call).retry_safe and attempts.may_try_again(call) then return attempts.try_again(call) end
-    if calls.terms(call).replays and call.cancelled then return endings.conclude(call, { status = 'cancelled' }) end
+    if call.terms.retry_safe and attempts.may_try_again(call) then return attempts.try_again(call) end
+    if call.terms.replays and call.cancelled then return endings.conclude(call, { status = 'cancelled' }) end
     return doubts.give_up(call)
   end
   if why == 'lost' and attempts.may_try_again(call) then return attempts.try_again(call) end
@@ -43,8 +43,7 @@ end
 
 -- Its worker may only be frozen: the tool can start a lease after admission, and then run for its timeout.
 function attempts.note_lost_effect(call)
-  local terms = call.owner and call.started and calls.terms(call)
-  if terms then call.safe_at = call.started + terms.timeout + terms.lease end
+  if call.owner and call.started then call.safe_at = call.started + call.terms.timeout + call.lease end
 end
 
 function attempts.resend(call)

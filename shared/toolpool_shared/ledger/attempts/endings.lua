@@ -21,7 +21,7 @@ end
 -- Every ending comes through here, so none can free a key that is in doubt, or deny an effect that has happened.
 function endings.conclude(call, verdict, body)
   if call.answer == 'cancelled' then verdict, body = { status = 'cancelled' }, nil end -- Its last poll is over.
-  local status, terms = verdict.status, call.owner and calls.terms(call)
+  local status, terms = verdict.status, call.terms
   if call.owner then
     -- A program's calls are cancelled with it. If no effect among them has started, it ends as a read would.
     local idle = terms.replays and call.cancelled and (call.acted or 0) == 0

@@ -93,7 +93,7 @@ end
 -- An interrupted effect will not run again as it is: ask its `reconcile`, or leave it to a person.
 function doubts.give_up(call, unserved)
   local tries = call.reconciles or 0
-  if calls.terms(call).reconcile and tries < doubts.MAX_RECONCILES and not unserved then
+  if call.terms.reconcile and tries < doubts.MAX_RECONCILES and not unserved then
     call.reconciling = true
     local at = math.max(call.safe_at or 0, now + (tries > 0 and timers.backoff(call, tries) or 0))
     calls.park(call, 'reconcile', not call.strays and at or nil)

@@ -82,8 +82,7 @@ end
 
 -- What its tool passes on to a provider. It is new each time that the call takes its key.
 function keys.for_provider(call)
-  local seed = sub(call.effect.names[1], 1, 16) .. call.id .. ' ' .. (call.retaken or '') -- One block of SHA-1.
-  return call.idempotency_key or sub(redis.sha1hex(seed), 1, 32)
+  return call.idempotency_key or sub(redis.sha1hex(call.effect.names[1] .. call.id .. (call.retaken or '')), 1, 32)
 end
 
 function keys.free(call)

@@ -184,9 +184,8 @@ class Migration:
     async def _effect(self, id: str, call: Record, old: Record, tool: str, head: Record, keep: int) -> list[Command]:
         names = list(dict.fromkeys((old["key"], *old.get("also", ()))))
         if "timeout" in old:
-            terms = {str(name): old[name] for name in ("timeout", "ttl", "retry_safe", "reconcile") if name in old}
-            terms |= {"keeps_result": True, "lease": call.get("lease", 0)}
-            call["terms"], call["screened"] = to_json(terms).decode(), True
+            call["terms"] = {name: old[name] for name in ("timeout", "ttl", "retry_safe", "reconcile") if name in old}
+            call["terms"]["keeps_result"] = call["screened"] = True
         effect: Record = {"names": names, "arguments": _arguments(old), "caller": _caller(tool, head, old.get("who"))}
         effect |= {"family": old["family"], "keyed": not old.get("apart"), "open": old.get("open", False)}
         call["effect"] = effect

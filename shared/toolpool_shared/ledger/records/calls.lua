@@ -1,7 +1,6 @@
 -- A call's record, which is read and written with its turn. model/stored.py has its fields.
 -- Lua makes room in a table even for a nil, so code that every call passes clears only the fields that are set.
 local calls = { MAX_HISTORY = 60, OWED = 86400000, RETRIES = 3 }
-local decoded = {}
 
 function calls.adopt(turn, index, call)
   call.id, call.index, call.turn = turn.id .. '-' .. index, index, turn
@@ -49,12 +48,6 @@ function calls.store(call, kind, value) call.turn.fields[kind .. call.index] = v
 
 function calls.field(call, kind)
   return call.turn.fields[kind .. call.index] or redis_call('HGET', call.turn.key, kind .. call.index)
-end
-
--- The `EffectTerms` under which it was last admitted. Many calls have the same, so they are kept as text.
-function calls.terms(call)
-  decoded[call.terms] = decoded[call.terms] or decode(call.terms)
-  return decoded[call.terms]
 end
 
 -- Adds a line to the call's history. A long one keeps its start and its end.

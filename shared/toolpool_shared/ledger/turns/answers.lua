@@ -57,7 +57,8 @@ function answers.close(call, verdict, body)
   call.state, call.route = 'done', nil
   if call.retries or call.breaker or call.charged then call.retries, call.breaker, call.charged = nil, nil, nil end
   if call.terms then call.terms, call.started = nil, nil end
-  if call.lease or call.said then call.lease, call.said = nil, nil end
+  if call.lease then call.lease = nil end
+  if call.said then call.said = nil end
   if call.since or call.costs then call.since, call.costs = nil, nil end
   if call.noted and verdict.status == 'ok' then call.noted = nil end -- Any other may be retried.
 end

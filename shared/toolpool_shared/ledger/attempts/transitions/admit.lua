@@ -11,7 +11,7 @@ local leased = redis_call('ZMSCORE', LEASES, unpack(leases))
 for i, op in ipairs(request.calls) do
   local call, grant = found[op.id], false
   if leased[i] and call and call.state == 'running' and call.token == op.token then
-    if call.owner and not call.reconciling then call.started = digits[now] end
+    if call.owner and not call.reconciling then call.started = now end
     grant = admission.grant(call)
   elseif leased[i] and (not call or call.strays or call.reconciles) and strays.load(leases[i]) then
     -- The request has come twice, and the call was taken away meanwhile. Only the worker knows whether it heard the
