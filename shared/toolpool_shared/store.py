@@ -27,7 +27,8 @@ from toolpool_shared.model.results import File
 from toolpool_shared.settings import Settings
 
 _LONGEST_SECONDS = 300
-_RETRY_SECONDS = 10
+_PATIENCE_SECONDS = 10  # with a store that refuses, or is silent
+_SLOW_UPLOAD = 1e6  # bytes a second
 _MOST_MARKS, _SHORTEST_STEP = 256, 16_384
 _TEXT_BEGINS, _PIECE, _LONGEST_ESCAPE = b'{"value":"', 2**15, 12
 _NOT_SET = "This result is in an object store, and this process has none. Set TOOLPOOL_STORE as the workers have it."
@@ -108,6 +109,14 @@ class Store:
 
     @cached_property
     def _client(self) -> Any:
+        return self._connect(_PATIENCE_SECONDS)
+
+    @cached_property
+    def _uploader(self) -> Any:
+        """To obstore, the whole of an upload is one silence."""
+        return self._connect(_LONGEST_SECONDS)
+
+    def _connect(self, silence: float) -> Any:
         if not self._settings.store:
             raise UsageError(_NOT_SET)
         with needs_extra("store"):
@@ -115,12 +124,12 @@ class Store:
         if self._folder:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             return LocalStore(self._folder)
-        patience = timedelta(seconds=min(self._settings.outage_seconds, _RETRY_SECONDS))
+        patience = timedelta(seconds=min(self._settings.outage_seconds, _PATIENCE_SECONDS))
         return from_url(
             self._url,
             client_options={
                 "timeout": timedelta(seconds=_LONGEST_SECONDS),
-                "read_timeout": timedelta(seconds=60),
+                "read_timeout": timedelta(seconds=silence),
                 # Given any option, obstore reads none from the environment.
                 "allow_http": any(
                     os.environ.get(f"{cloud}_ALLOW_HTTP", "").lower() == "true" for cloud in ("AWS", "AZURE")
@@ -149,10 +158,10 @@ class Store:
     async def put(self, path: str, body: bytes) -> bytes:
         """Returns the body that stands for it."""
         reference, data = await asyncio.to_thread(_pack, path, body)
-        with self._reaching() as client:
-            async with asyncio.timeout(_LONGEST_SECONDS):
+        with self._reaching():
+            async with asyncio.timeout(min(_PATIENCE_SECONDS + len(data) / _SLOW_UPLOAD, _LONGEST_SECONDS)):
                 # The parts of an upload that is cut off would stay in the bucket, unseen.
-                await client.put_async(path, data, use_multipart=False)
+                await self._uploader.put_async(path, data, use_multipart=False)
         return to_json({"stored": reference})
 
     async def _read(self, reference: Reference, start: int, end: int) -> memoryview:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import signal
 from contextlib import closing
 from urllib.parse import quote
 
@@ -88,6 +89,16 @@ def test_no_cell_of_the_export_is_a_formula_and_it_holds_only_what_the_visitor_m
     assert all("TOOLPOOL_HISTORY" in viewer.get(path).text for path in ("/calls", "/usage", "/v1/usage"))
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_no_cell_is_a_formula_to_a_spreadsheet_that_expects_another_separator(start, separator):
+    pool, service = start()
+    texts = [f"x{before}{formula};" for before in (",", ";", "\t", "\n", "\r", ';"') for formula in FORMULAS[:4]]
+    pool.run(calls("echo", *({"value": text} for text in (*texts, "x;-1+1", "1,-5,+2.5"))), caller=ANN)
+    text = service.client(token("fay", "acme", "view payloads")).get("/calls.csv").content.decode("utf-8-sig")
+    cells = [cell for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator) for cell in row]
+    assert not [cell for cell in cells if cell[:1] in tuple("=+-@")] and "1,-5,+2.5" in text
+
+
 def test_the_export_has_the_results_of_a_large_turn(start):
     pool, service = start()
     pool.run(calls("echo", *[{"value": "x" * 5000}] * 20), caller=ANN)
@@ -103,12 +114,27 @@ def test_with_the_database_down_pages_say_so_and_show_what_redis_has(start, clus
         result, staff = pool.call("echo", caller=ANN), service.client(token("fay", "acme", "view"))
         page = staff.get("/calls").text
         assert result.id in page and "cannot be reached" in page and "cannot be reached" in staff.get("/usage").text
+        page, shown = staff.get(f"/calls/{result.id}"), cluster.cli("show", result.id)
+        assert page.status_code == 200 and "cannot be reached" in page.text
+        assert shown.returncode == 0 and result.id in shown.stdout and "is away" in shown.stderr
         assert (staff.get("/").status_code, staff.get("/v1/calls").status_code) == (200, 503)
         cluster.redis.client.xadd("toolpool:changes", {"c": '{"kind":"paused"}', "a": ""}, "1000-1")
         cluster.redis.client.hset("toolpool:state", "feed_count", 1)
         until(lambda: "The history is" in staff.get("/").text)
     finally:
         postgres.start()
+
+
+def test_a_calls_page_opens_while_the_database_is_frozen(start, postgres):
+    pool, service = start(history=postgres.new_database())
+    result, staff = pool.call("echo", caller=ANN), service.client(token("fay", "acme", "view"))
+    assert "cannot be reached" not in staff.get(f"/calls/{result.id}").text
+    postgres.signal(signal.SIGSTOP)
+    try:
+        page = staff.get(f"/calls/{result.id}", timeout=60)
+    finally:
+        postgres.signal(signal.SIGCONT)
+    assert page.status_code == 200 and "cannot be reached" in page.text
 
 
 def test_a_person_finds_an_order_looks_at_the_month_and_erases_it(start, cluster, tmp_path):

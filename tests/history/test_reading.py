@@ -15,8 +15,10 @@ from alembic.migration import MigrationContext
 from tests.history.support import TOOLS, an_hour_passes, caught_up, hasten, rows, tables_holding
 from tests.support.cluster import calls, until, wait_for_state
 from toolpool import AsyncPool, Caller, NotFound, Pool, UsageError, tool
+from toolpool_shared.history.sql import totals
 from toolpool_shared.history.sql.opening import engine_for, identify
 from toolpool_shared.history.sql.schema import metadata
+from toolpool_shared.history.sql.writing import expire
 
 ANN, BOB = Caller("acme", "ann"), Caller("acme", "bob")
 
@@ -152,6 +154,56 @@ def test_old_rows_go(serve, cluster, database):
     with pytest.raises(NotFound):
         pool.result(result.id)
     assert database.startswith("postgres") or not rows(database, "SELECT 1 FROM words")
+
+
+def test_a_backlog_of_old_rows_goes_in_small_steps_and_leaves_the_young(serve, cluster, database):
+    pool = serve(history=database)
+    for turn in range(12):
+        pool.run(calls("refund", *({"order": f"{turn} {n}"} for n in range(200))))
+    caught_up(pool)
+    ((before,),) = rows(database, "SELECT max(edition) + 1 FROM turns")
+    young = pool.call("refund", {"order": "young"})
+    caught_up(pool)
+    engine, left = engine_for(database, "toolpool"), []
+
+    def step(before):
+        with engine.begin() as connection:
+            more = expire(connection, before)
+        left.append(tuple(rows(database, f"SELECT count(*) FROM {name}")[0][0] for name in ("calls", "changes")))
+        return more
+
+    while step(before):
+        pass
+    assert left[:2] == [(401, 1901), (1, 1401)] and left[-1] == (1, 1)
+    assert rows(database, "SELECT id FROM calls") == [(young.id,)] and rows(database, "SELECT 1 FROM totals")
+    while step(before + 2 * 86_400_000):
+        pass
+    engine.dispose()
+    assert left[-1] == (0, 0) and not rows(database, "SELECT 1 FROM totals")
+
+
+def test_usage_has_each_tools_and_tenants_latency_over_a_day_a_week_and_a_month(database):
+    engine, now, counts = engine_for(database, "toolpool"), 1_800_000_000_000, totals.Counts()
+    counts.add(now, [("acme", "quick", "ok", took) for took in (10, 10, 11, 29)] + [("acme", "quick", "pending", 9)])
+    counts.add(now - 3 * 86_400_000, [(None, "slow", "error", 2000), (None, "slow", "ok", 400_000)])
+    counts.add(now - 3 * 86_400_000, [(None, "slow", "ok", 400_000)], sign=-1)
+    with engine.begin() as connection:
+        identify(connection, "toolpool")
+    with engine.begin() as connection:
+        counts.save(connection)
+        day, week, month = (totals.read(connection, days, now, None) for days in (1, 7, 30))
+    engine.dispose()
+
+    def figures(found):
+        return [(one.name, one.calls, one.failures, one.mean_seconds, one.p95_seconds) for one in found]
+
+    assert figures(week.tools) == figures(month.tools) == [("quick", 4, 0, 0.015, 0.03), ("slow", 1, 1, 2, 3)]
+    assert figures(week.tenants) == [("acme", 4, 0, 0.015, 0.03), (None, 1, 1, 2, 3)]
+    assert [(len(one.series), sum(bar.calls for bar in one.series)) for one in (day, week, month)] == [
+        (24, 4),
+        (28, 5),
+        (30, 5),
+    ]
 
 
 def test_the_migrations_make_the_schema_and_a_later_one_is_left_alone(database):

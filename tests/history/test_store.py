@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import signal
 
 import pytest
 from pydantic_core import from_json, to_json
@@ -73,6 +74,20 @@ def test_with_the_store_down_an_effect_is_ok_and_runs_once(serve, cluster, s3, b
     assert pool.result(away.id).value == early.value
 
 
+def test_a_store_that_hangs_counts_as_down(serve, cluster, s3, bucket):
+    pool = serve(**bucket[0])
+    early = pool.call("export", {"name": "early"})
+    s3.process.send_signal(signal.SIGSTOP)
+    try:
+        batch = pool.submit(calls("export", {"name": "kept"}), deadline=45)
+        away = pool.result(early.id)
+        (kept,) = batch.wait()
+    finally:
+        s3.process.send_signal(signal.SIGCONT)
+    assert (kept.status, kept.value, away.status) == ("ok", early.value, "ok") and "cannot be fetched" in away.text
+    assert len(cluster.seen("export")) == 2
+
+
 def test_an_object_lives_as_long_as_the_longest_record_that_points_to_it(serve, cluster, tmp_path, database):
     pool, client = serve(store=f"file://{tmp_path}/store", history=database), cluster.redis.client
 
@@ -95,9 +110,7 @@ def test_an_object_lives_as_long_as_the_longest_record_that_points_to_it(serve, 
     assert not client.keys("toolpool:object*")
 
 
-@pytest.mark.parametrize("effect", [False, True])
-def test_a_worker_that_is_killed_before_its_report_leaves_no_object(serve, cluster, tmp_path, effect):
-    dies = f"""
+DIES = """
 from toolpool_shared.store import Store
 put = Store.put
 async def put_and_die(*given):
@@ -105,10 +118,21 @@ async def put_and_die(*given):
     os._exit(1)
 Store.put = put_and_die
 
-@tool({"effect=True" if effect else "retries=0"})
+@tool({options})
 def large() -> str:
     return "x" * 300_000
 """
+
+
+def test_erasing_takes_an_object_that_was_never_reported(serve, tmp_path):
+    pool = serve(DIES.format(options="retries=0"), store=f"file://{tmp_path}/store", lease_seconds=1)
+    assert pool.call("large").status == "error" and files_in(tmp_path / "store")
+    assert pool.erase(tenant=None, by="ann") == 1 and not files_in(tmp_path / "store")
+
+
+@pytest.mark.parametrize("effect", [False, True])
+def test_a_worker_that_is_killed_before_its_report_leaves_no_object(serve, cluster, tmp_path, effect):
+    dies = DIES.format(options="effect=True" if effect else "retries=0")
     pool = serve(dies, store=f"file://{tmp_path}/store", lease_seconds=1)
     result = pool.call("large")
     assert result.status == ("outcome_unknown" if effect else "error")

@@ -80,12 +80,16 @@ def show(runner: Runner, id: str, tenant: str | None, as_json: bool) -> None:
     if as_json:
         return print_json(found[0] if "-" in id else found, indent=2)
 
-    async def children(parent: str, most: int) -> list[Call]:
-        return await runner.operator.calls(parent=parent, tenant=tenant, limit=most, brief=True)
+    async def children(parent: str, most: int, recent: bool) -> list[Call]:
+        return await runner.operator.calls(parent=parent, tenant=tenant, limit=most, brief=True, recent=recent)
 
+    recent = False
     for call in found:
         _draw(call)
-        _draw_tree(runner.call(descendants(call.id, children)))
+        _draw_tree(tree := runner.call(descendants(call.id, children, recent=recent)))
+        recent = tree.is_recent
+    if recent:
+        click.echo("The history's database is away, so children that have left Redis are not shown.", err=True)
     return None
 
 

@@ -24,8 +24,10 @@ _FORMATS: dict[str, Format] = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", 
 _STATUSES = (NOT_STARTED, RUNNING, *Status)
 _UNTROUBLED = (NOT_STARTED, RUNNING, Status.OK)
 _ADDED = ("status", "text", "call_id")
-# A spreadsheet that expects another separator begins a cell behind that one, too.
-_FORMULA = re.compile(r"^(?=[\t\r]|\s*[=+\-@＝＋－＠])|(?<=[,;\t])(?==)")
+# A spreadsheet that expects another separator begins a cell behind that one too, and a row behind a line break.
+_FORMULA = re.compile(
+    r'^(?=[\t\r]|\s*[=+\-@＝＋－＠])|(?<=[,;\t\r\n])(?="*[=+\-@＝＋－＠])(?![+-][0-9.]+[\]}]*(?:[,;\t\r\n]|$))'
+)
 _NUMBER = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)*")
 _CELL_LIMIT = 32_000  # Excel spills what is longer into other cells.
 

@@ -21,7 +21,7 @@ _GATHER_SECONDS = 0.5
 # A step costs as much as copying hundreds of calls, so after one with so many turns, more are gathered for the next.
 _BUSY_TURNS, _BUSY_SECONDS = 20, 1.5
 _CHANGES_AT_ONCE = 4000
-_EXPIRY_SECONDS = 60
+_EXPIRY_SECONDS, _EXPIRY_BREATHER = 60, 0.05
 _STORED = b',{"stored":'
 
 
@@ -52,6 +52,7 @@ class Copier:
         self._error: str | None = None
         self._copied = 0  # turns, since the last rest
         self._expired = -float(_EXPIRY_SECONDS)
+        self._is_expiring = False
 
     async def announce(self) -> None:
         """From now on the ledger keeps what ends until it is copied, even if the database is down."""
@@ -67,7 +68,7 @@ class Copier:
             await self.announce()
         if not more:
             busy, self._copied = self._copied >= _BUSY_TURNS, 0
-            await asyncio.sleep(_BUSY_SECONDS if busy else _GATHER_SECONDS)
+            await asyncio.sleep(_EXPIRY_BREATHER if self._is_expiring else _BUSY_SECONDS if busy else _GATHER_SECONDS)
 
     async def finish(self) -> None:
         """Copies the last calls of a worker that is stopping, if that is quickly done."""
@@ -95,7 +96,7 @@ class Copier:
 
     async def _copy(self, *, expire: bool = True) -> bool:
         """Returns whether there is more to do."""
-        ledger, history = self._ledger, self._history
+        ledger, history, self._is_expiring = self._ledger, self._history, False
         await history.load()
         from toolpool_shared.history.sql import writing
 
@@ -113,7 +114,8 @@ class Copier:
             await copies.mark_copied(ledger, database, marks, cursor)
         if expire and time.monotonic() - self._expired >= min(_EXPIRY_SECONDS, ledger.settings.history_days * 8640):
             before = max(work["now"] - round(ledger.settings.history_days * 86_400_000), 0)
-            if not await history.ask(writing.expire, before):
+            self._is_expiring = await history.ask(writing.expire, before)
+            if not self._is_expiring:
                 self._expired = time.monotonic()
         if self._error:
             log.info("history_available")

@@ -76,6 +76,7 @@ class Erasure:
         paths = {path for place in found for path in self._paths.get(place, ())}
         # A replay only borrows an object, which is named after the call that made it.
         made = {path for path in paths if Place.of(path.partition(".")[0]) in found}
+        made |= await objects.made_by(self._ledger, lambda id: Place.of(id) in found)
         await objects.delete(self._ledger, list(made))
         await self._erase_changes(history, changes)
         by_turn = defaultdict[str, set[int]](set)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from toolpool.engine.tree import Tree, descendants
 from toolpool.web.access.desk import Desk
 from toolpool.web.access.rights import APPROVE, OPERATE, PAYLOADS, VIEW
-from toolpool_shared.errors import NotFound
+from toolpool_shared.errors import HistoryUnavailable, NotFound
 from toolpool_shared.ledger.records.reader import Turn
 from toolpool_shared.ledger.turns.listing import Filter
 from toolpool_shared.model.records import trace_id_of
@@ -79,13 +79,15 @@ class CallDesk(Desk):
     async def tree(self, id: str) -> Tree:
         if not self.visitor.views:
             return Tree([], False)
-        return await descendants(id, lambda parent, most: self.calls(Filter(parent=parent), limit=most, brief=True))
+        return await descendants(
+            id, lambda parent, most, recent: self.calls(Filter(parent=parent), limit=most, brief=True, recent=recent)
+        )
 
     async def programs(self, calls: Iterable[Call]) -> dict[str, Call]:
         """The programs that asked for these calls, by id. Whoever may read a call may read its program."""
         found: dict[str, Call] = {}
         for id in {call.parent_id for call in calls if call.parent_id and self.visitor.reads(call)}:
-            with suppress(NotFound):
+            with suppress(NotFound, HistoryUnavailable):
                 if await self.is_program(parent := await self._read(id)):
                     found[id] = parent
         return found
