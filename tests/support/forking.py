@@ -27,8 +27,8 @@ _MODULES = {
     "serve": ("toolpool.cli.serve", "toolpool.web.server"),
     "mcp": ("toolpool.cli.mcp", "toolpool.mcp.transports"),
 }
+_ALWAYS = ("structlog", "cryptography.hazmat.primitives.ciphers.aead")
 _BY_SETTING = {
-    "TOOLPOOL_URL": ("structlog",),
     "TOOLPOOL_HISTORY": ("toolpool_shared.history.sql.writing", "alembic.command"),
     "OTEL_EXPORTER_OTLP_ENDPOINT": ("opentelemetry.exporter.otlp.proto.http.trace_exporter", "requests"),
 }
@@ -47,12 +47,12 @@ class Forked:
     def __init__(self, command, cwd, env, stdin, stdout, stderr):
         kind = command[len(TOOLPOOL)]
         modules = _MODULES.get(kind, ("toolpool.cli", "toolpool.pool"))
-        number = next(_worker_sources) if kind == "worker" else 0
-        modules += tuple(name for setting, names in _BY_SETTING.items() if env.get(setting) for name in names)
+        more = tuple(name for setting, names in _BY_SETTING.items() if env.get(setting) for name in names)
+        source = _source((*modules, *more, *_ALWAYS), next(_worker_sources) if kind == "worker" and not more else 0)
         ours, theirs = socket.socketpair()
         with ours, theirs:
             descriptors = [stream.fileno() for stream in (stdin, stdout, stderr, theirs)]
-            socket.send_fds(_source(modules, number), [b"."], descriptors)
+            socket.send_fds(source, [b"."], descriptors)
             self._line = ours.makefile("rb", buffering=0)
             ours.sendall(json.dumps([command[len(TOOLPOOL) :], cwd, env], default=os.fspath).encode() + b"\n")
         self.args, self.pid, self.returncode = command, int(self._line.readline()), None

@@ -1,7 +1,7 @@
 """Builds each transition's script from its `.lua` file and the rules that it uses."""
 
 import re
-from collections.abc import Container
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -37,34 +37,42 @@ def _sized(rule: str, text: str) -> str:
     return text.replace(f"local {rule} = {{", f"local {rule} = {{{room}", 1)
 
 
-def _rules_behind(body: str) -> dict[str, str]:
-    """The source of every rule whose table it names, directly or through another."""
-    paths = {path.stem: path for path in _HERE.glob("*/*.lua")}
-    found: dict[str, str] = {}
-    unread = [body]
-    while unread:
-        for name in set(_TABLE.findall(unread.pop())) & (paths.keys() - found.keys()):
-            found[name] = _sized(name, _read(paths[name]))
-            unread.append(found[name])
+@cache
+def _paths(root: Path, pattern: str) -> dict[str, Path]:
+    return {path.stem: path for path in root.glob(pattern)}
+
+
+@cache
+def _linked(path: Path) -> tuple[str, frozenset[str]]:
+    """A rule's or a transition's source, and the rules whose tables it names."""
+    rules = _paths(_HERE, "*/*.lua")
+    text, own = _read(path), {path.stem} if path == rules.get(path.stem) else set()
+    used = frozenset(_TABLE.findall(text)).intersection(rules) - own
+    text = _TABLE.sub(lambda found: f"rules.{found[1]}" if found[1] in used else found[1], text)
+    return _sized(path.stem, text) if own else text, used
+
+
+def _rules_behind(names: Iterable[str]) -> dict[str, str]:
+    """The source of these rules, and of every one that they use."""
+    found, unread = dict[str, str](), list(names)
+    for name in unread:
+        if name not in found:
+            found[name], used = _linked(_paths(_HERE, "*/*.lua")[name])
+            unread += used
     return dict(sorted(found.items()))
-
-
-def _linked(text: str, rules: Container[str]) -> str:
-    return _TABLE.sub(lambda found: f"rules.{found[1]}" if found[1] in rules else found[1], text)
 
 
 @cache
 def script(name: str, probing: bool = False) -> Script:
-    body = _read(next(_HERE.glob(f"*/transitions/{name}.lua")))
-    rules = _rules_behind(body)
-    builders = (f"if name == '{rule}' then\n{_linked(text, rules.keys() - {rule})}end" for rule, text in rules.items())
+    body, used = _linked(_paths(_HERE, "*/transitions/*.lua")[name])
+    builders = (f"if name == '{rule}' then\n{text}end" for rule, text in _rules_behind(used).items())
     parts = [
         # Running calls must be able to finish when Redis is full. `submit` checks memory itself.
         "" if probing else "#!lua flags=allow-oom",
         _read(_HERE / "base.lua"),
         _PROBE if probing else "",
         _ON_FIRST_USE.format("\n".join(builders)),
-        _linked(body, rules.keys()),
+        body,
     ]
     return Script.of("\n".join(parts))
 
