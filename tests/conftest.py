@@ -12,6 +12,7 @@ from toolpool_shared.telemetry.logs import log
 
 # These take minutes for a few tests. Begun last, they would leave the other processes idle.
 LONG = {"test_chaos.py", "test_machine.py", "test_redis_setups.py", "test_migration.py", "test_deployment.py"}
+LONG |= {"test_console.py", "test_document.py", "test_rights.py", "test_serve.py"}
 
 
 def pytest_addoption(parser):

@@ -166,6 +166,8 @@ class Cluster:
         return env | {name if name.isupper() else f"TOOLPOOL_{name.upper()}": str(v) for name, v in settings.items()}
 
     def write(self, source, module="tools"):
+        # Python would trust the bytecode of an earlier file of the same size and second.
+        shutil.rmtree(self.folder / "__pycache__", ignore_errors=True)
         (self.folder / f"{module}.py").write_text(PRELUDE + textwrap.dedent(source))
 
     def launch(self, command, **settings):
