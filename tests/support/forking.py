@@ -37,7 +37,7 @@ _ENV = {name: value for name, value in os.environ.items() if not name.startswith
 _ENV["PYTHONPATH"] = str(Path(__file__).parents[2])
 
 enabled = False
-_started = []
+_started = []  # A `Popen` that is dropped while it runs gives a warning.
 _worker_sources = cycle(range(2))  # Forks share a hash seed, and workers have to agree under different ones.
 
 

@@ -41,10 +41,12 @@ class Counts:
     def save(self, connection: Connection) -> None:
         rows: dict[tuple[Any, ...], list[list[int]]] = defaultdict(list)
         for (sign, at, tenant, tool, status), times in self._times.items():
+            if status == "pending":
+                continue
             times.sort()
             within = [high - low for low, high in pairwise([0, *(bisect_right(times, bound) for bound in BOUNDS)])]
             sums = [sign * one for one in (len(times), len(times) * (status in FAILURES), sum(times), *within)]
-            for hours in (1, 24) if status != "pending" else ():
+            for hours in (1, 24):
                 start = at - at % (hours * _HOUR)
                 rows[hours, "tool", "", start, tool].append(sums)
                 rows[hours, "tenant", _label(tenant), start, ""].append(sums)
