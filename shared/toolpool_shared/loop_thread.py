@@ -1,9 +1,11 @@
 """An event loop on a thread of its own."""
 
 import asyncio
+import atexit
 import concurrent.futures
 import contextvars
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -14,6 +16,8 @@ from typing import Any, TypeVar
 import uvloop
 
 T = TypeVar("T")
+
+_threads: "weakref.WeakSet[LoopThread]" = weakref.WeakSet()
 
 
 def start_task(tasks: set[asyncio.Task[None]], coroutine: Coroutine[Any, Any, None]) -> None:
@@ -62,8 +66,10 @@ class LoopThread(Mailbox):
         super().__init__(uvloop.new_event_loop())
         self._visitor: Mailbox = self  # of the loop that came last
         self._stopping = False
+        self._still = threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
+        _threads.add(self)
 
     def _run(self) -> None:
         asyncio.set_event_loop(self.loop)
@@ -77,6 +83,7 @@ class LoopThread(Mailbox):
                 task.cancel()
             self.loop.run_until_complete(asyncio.wait(tasks, timeout=1))
         self.loop.close()
+        self._still.set()
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
@@ -131,3 +138,34 @@ class LoopThread(Mailbox):
             self.loop.call_soon_threadsafe(halt)
         if threading.current_thread() is not self._thread:
             self._thread.join(timeout)
+
+    def freeze(self) -> None:
+        """For good, and with no task cancelled."""
+
+        def stand_still() -> None:
+            self._still.set()
+            threading.Event().wait()
+
+        if self._thread.is_alive():
+            self.post(stand_still)
+            self._still.wait(1)
+
+
+class _LastAtExit:
+    """A uvloop that wakes after Python has shut down crashes the process, so the loops that still run are frozen.
+
+    Any exit handler may use a pool. `atexit` lets go of this object once it has called them all.
+    """
+
+    _exiting = False
+
+    def note_exit(self) -> None:
+        self._exiting = True
+
+    def __del__(self) -> None:
+        if self._exiting:
+            for thread in list(_threads):
+                thread.freeze()
+
+
+atexit.register(_LastAtExit().note_exit)

@@ -74,10 +74,12 @@ wait_for_state(pool, "parked", 12)
 os.kill(int(sys.argv[1]), signal.SIGKILL)
 ids["queued"] = pool.submit(calls("charge", {{"order": "queued"}}), caller=caller, turn="t", deadline=None).id
 print(json.dumps(ids))
+pool.close()
 """
 
 
 def run_on(tree, cluster, source, *arguments):
+    """The source has to close its pool: a release can crash as it exits with one open."""
     command = [sys.executable, "-P", "-c", PRELUDE + source, *map(str, arguments)]
     return subprocess.run(command, env=cluster.env(**tree.env), capture_output=True, text=True, timeout=60)
 
@@ -146,6 +148,7 @@ MANY = """
 pool = Pool()
 batches = [pool.submit([{"name": "charge", "arguments": {"n": n}}], turn="t") for n in range(1500)]
 [batch.wait() for batch in batches]
+pool.close()
 """
 
 
