@@ -4,7 +4,10 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextvars
+import os
+import socket
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine
@@ -66,7 +69,8 @@ class LoopThread(Mailbox):
         super().__init__(uvloop.new_event_loop())
         self._visitor: Mailbox = self  # of the loop that came last
         self._stopping = False
-        self._still = threading.Event()
+        self.frozen = False
+        self.still = threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
         _threads.add(self)
@@ -83,7 +87,7 @@ class LoopThread(Mailbox):
                 task.cancel()
             self.loop.run_until_complete(asyncio.wait(tasks, timeout=1))
         self.loop.close()
-        self._still.set()
+        self.still.set()
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
@@ -143,12 +147,11 @@ class LoopThread(Mailbox):
         """For good, and with no task cancelled."""
 
         def stand_still() -> None:
-            self._still.set()
+            self.still.set()
             threading.Event().wait()
 
-        if self._thread.is_alive():
-            self.post(stand_still)
-            self._still.wait(1)
+        self.frozen = True
+        self.post(stand_still)
 
 
 class _LastAtExit:
@@ -163,9 +166,24 @@ class _LastAtExit:
         self._exiting = True
 
     def __del__(self) -> None:
-        if self._exiting:
-            for thread in list(_threads):
-                thread.freeze()
+        threads, deadline = list(_threads) if self._exiting else [], time.monotonic() + 1
+        for thread in threads:
+            thread.freeze()
+        for thread in threads:
+            thread.still.wait(deadline - time.monotonic())
+
+
+def _restart_resolver() -> None:
+    """libuv joins its name resolver's threads at exit. A forked process lacks its parent's, and would crash there."""
+    loop = uvloop.new_event_loop()
+    loop.run_until_complete(loop.getnameinfo(("127.0.0.1", 0), socket.NI_NUMERICHOST | socket.NI_NUMERICSERV))
+    loop.close()
+
+
+def _after_fork() -> None:
+    _threads.clear()
+    atexit.register(_restart_resolver)
 
 
 atexit.register(_LastAtExit().note_exit)
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,9 +1,10 @@
-"""A program may end without closing its pools."""
+"""A program that has used a pool ends like any other, whether or not it has closed it."""
 
 import subprocess
 import sys
+from contextlib import closing
 
-from tests.support.cluster import PRELUDE
+from tests.support.cluster import PRELUDE, Cluster, Redis, free_port
 
 TOOLS = """
 @tool
@@ -40,3 +41,43 @@ def test_open_pools_serve_every_exit_handler_and_then_wake_no_more(cluster):
         assert len(cluster.wait_for("started", 4)) == 4
         cluster.redis.kill()  # Every loop that listens is woken by that.
         assert (*program.communicate(timeout=30), program.returncode) == ("", "", 0)
+
+
+def run(cluster, source):
+    command = [sys.executable, "-P", "-W", "ignore::DeprecationWarning", "-c", PRELUDE + source]
+    done = subprocess.run(command, env=cluster.env(), capture_output=True, text=True, timeout=30)
+    return done.stdout, done.stderr, done.returncode
+
+
+DESTRUCTOR = """
+class Agent:
+    def __init__(self):
+        self.pool = Pool()
+
+    def __del__(self, refusal=UsageError, write=os.write):
+        try:
+            self.pool.calls()
+        except refusal as error:
+            write(1, str(error).encode())
+        self.pool.close()
+
+used, unused = Agent(), Agent()
+used.pool.calls()
+"""
+
+
+def test_a_destructor_that_runs_at_exit_finds_its_pool_closed(cluster):
+    assert run(cluster, DESTRUCTOR) == ("The pool is closed." * 2, "", 0)
+
+
+FORK = """
+Pool().calls()
+if child := os.fork():
+    print(os.waitpid(child, 0)[1])
+"""
+
+
+def test_a_fork_exits_after_its_parent_has_resolved_a_host_name(tmp_path):
+    with closing(Cluster(tmp_path, Redis("--port", str(port := free_port())))) as cluster:
+        cluster.url = f"redis://localhost:{port}"
+        assert run(cluster, FORK) == ("0\n", "", 0)

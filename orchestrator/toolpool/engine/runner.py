@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Coroutine
@@ -62,7 +63,7 @@ class Runner:
 
     def _start(self) -> _Running:
         with self._lock:
-            if self._closed:
+            if self._closed or sys.is_finalizing():
                 raise UsageError(_CLOSED)
             if self._running is None:
                 engine = Engine(self.settings)
@@ -82,7 +83,9 @@ class Runner:
 
     def _thread_for(self, work: Work[T]) -> LoopThread:
         try:
-            return (self._running or self._start()).thread
+            if (thread := (self._running or self._start()).thread).frozen:
+                raise UsageError(_CLOSED)
+            return thread
         except UsageError:
             work.close()
             raise
@@ -109,7 +112,7 @@ class Runner:
         with self._lock:
             running, self._running, self._closed = self._running, None, True
             local, self.local = self.local, None
-        if running:
+        if running and not running.thread.frozen:
             self._finalizer.detach()
             running.thread.run(running.engine.close())
             running.thread.stop()
