@@ -123,18 +123,13 @@ class Plan:
     watcher: str | None = None
 
 
-def framed(*parts: str | bytes | None) -> bytes:
-    """What `digest` hashes. No two lists of parts encode alike."""
+def digest(*parts: str | bytes | None, length: int = 32) -> str:
+    """Users' text enters key names only as this hash. No two lists of parts encode alike."""
     encoded = b""
     for part in parts:
         data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
         encoded += b"-" if data is None else b"%d:%b" % (len(data), data)
-    return encoded
-
-
-def digest(*parts: str | bytes | None, length: int = 32) -> str:
-    """Users' text enters key names only as this hash."""
-    return hashlib.sha256(framed(*parts)).hexdigest()[:length]
+    return hashlib.sha256(encoded).hexdigest()[:length]
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,6 @@ leaves out what equals a default, and is the only one that some stored keys have
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -16,7 +15,7 @@ from toolpool_shared.arguments import Checker, canonical
 from toolpool_shared.ledger.hashing import field_of
 from toolpool_shared.model.context import Caller
 from toolpool_shared.model.contract import CALLER_FIELDS, Policy
-from toolpool_shared.model.records import Effect, Head, digest, framed
+from toolpool_shared.model.records import Effect, Head, digest
 
 _RANDOM_ID = re.compile(r"(?:(?:call|toolu|tooluse|fc|chatcmpl-tool)[_-])?([A-Za-z0-9_-]{16,})")
 _RANDOM_RESPONSE_ID = re.compile(r"(?:(?:chatcmpl|cmpl|resp|msg|gen|lc_run|run)[_-]+)?([\w+/=.:-]{16,})", re.ASCII)
@@ -40,15 +39,6 @@ def who_is(caller: Caller, salt: str) -> str | None:
 @lru_cache(maxsize=4096)
 def caller_hash(tool: str, tenant: str | None, user: str | None, who: str | None) -> str:
     return digest(tenant, tool, user, who, length=16)
-
-
-_framed = lru_cache(maxsize=256)(framed)
-
-
-def _scoped(tenant: str | None, tool: str, user: str | None, hash: str, scope: Scope) -> str:
-    """`digest(digest(tenant, tool, user, hash), *scope)`. A turn's effects have most of that in common."""
-    inner = sha256(b"%b32:%b" % (_framed(tenant, tool, user), hash.encode())).hexdigest()
-    return sha256(b"32:%.32b%b" % (inner.encode(), _framed(*scope))).hexdigest()[:32]
 
 
 def _is_random(id: object, pattern: re.Pattern[str], tool: str) -> bool:
@@ -112,8 +102,8 @@ def spell(tool: str, policy: Policy, checker: Checker, arguments: dict[str, Any]
 def identify(tool: str, spelled: Spelled, head: Head, who: str | None, scope: Scope, ordinal: int = 0) -> Effect:
     """A call with `key=` is also known by its turn, so that a deploy which adds or changes `key=` repeats nothing."""
     tenant, user, (sent, typed, first, fields) = head.get("tenant"), head.get("user"), spelled
-    hashes = () if fields and scope[0] == "submission" else {sent: 0, typed: 0, first: 0}
-    scoped = [_scoped(tenant, tool, user, hash, scope) for hash in hashes]
+    hashes = () if fields and scope[0] == "submission" else dict.fromkeys((sent, typed, first))
+    scoped = [digest(digest(tenant, tool, user, hash), *scope) for hash in hashes]
     names = [digest(name, str(ordinal)) for name in scoped] if ordinal else scoped
     effect: Effect = {
         "names": [*dict.fromkeys(fields), *names] if fields else names,
