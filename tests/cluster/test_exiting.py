@@ -81,3 +81,25 @@ def test_a_fork_exits_after_its_parent_has_resolved_a_host_name(tmp_path):
     with closing(Cluster(tmp_path, Redis("--port", str(port := free_port())))) as cluster:
         cluster.url = f"redis://localhost:{port}"
         assert run(cluster, FORK) == ("0\n", "", 0)
+
+
+SESSION = """
+@session
+def browser(arguments, ctx):
+    try:
+        yield "a page"
+    finally:
+        witness("closed")
+
+@tool(session=browser)
+def look(ctx: Context):
+    return ctx.session
+
+pool = Pool.local([look])
+print(pool.call("look", {}, caller=Caller("acme", "ann")).value)
+"""
+
+
+def test_a_local_pool_that_is_left_open_closes_its_sessions(cluster):
+    assert run(cluster, SESSION) == ("a page\n", "", 0)
+    assert len(cluster.seen("closed")) == 1

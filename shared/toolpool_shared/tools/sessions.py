@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
@@ -52,7 +53,10 @@ async def _on_threads(function: Any, arguments: dict[str, Any], ctx: Context) ->
     finally:
         # A thread cannot be stopped, so what it opens too late is closed then.
         await entering
-        await asyncio.to_thread(manager.__exit__, None, None, None)
+        if threading.main_thread().is_alive():
+            await asyncio.to_thread(manager.__exit__, None, None, None)
+        else:  # A local pool is closing as Python exits, when executors take no more work.
+            manager.__exit__(None, None, None)
 
 
 @overload
