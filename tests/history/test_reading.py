@@ -174,7 +174,7 @@ def test_a_backlog_of_old_rows_goes_in_small_steps_and_leaves_the_young(serve, c
 
     while step(before):
         pass
-    assert left[:2] == [(401, 1901), (1, 1401)] and left[-1] == (1, 1)
+    assert left[:2] == [(401, 401), (1, 1)] and left[-1] == (1, 1)
     assert rows(database, "SELECT id FROM calls") == [(young.id,)] and rows(database, "SELECT 1 FROM totals")
     while step(before + 2 * 86_400_000):
         pass

@@ -17,7 +17,8 @@ from toolpool_shared.ledger.records.reader import read_field
 from toolpool_shared.model.answers import body_of
 from toolpool_shared.model.status import Change
 
-_EXPIRED_AT_ONCE = 500
+# Each effect leaves a change, so those have to go as fast as calls.
+_EXPIRED_AT_ONCE, _CALLS_AT_ONCE = 500, 2000
 _COUNTED = calls.c["created_at", "tenant", "tool", "status", "milliseconds"]
 _counted = itemgetter(*map(calls.c.keys().index, _COUNTED.keys()[1:]))
 _status = itemgetter(calls.c.keys().index("status"))
@@ -99,13 +100,13 @@ def expire(connection: Connection, before: int) -> bool:
     oldest = select(turns.c.batch_id, turns.c.meta).where(turns.c.edition < before).order_by(turns.c.edition)
     old, size = [], 0
     for id, meta in connection.execute(oldest.limit(_EXPIRED_AT_ONCE)).all():
-        if size < 4 * _EXPIRED_AT_ONCE:
+        if size < _CALLS_AT_ONCE:
             old.append(id)
             size += from_json(meta)["size"]
     for table in (calls, turns):
         connection.execute(delete(table).where(table.c.batch_id.in_(old)))
     key = changes.c["at", "number"]
-    first = select(*key).where(changes.c.at < before).order_by(*key).limit(_EXPIRED_AT_ONCE)
+    first = select(*key).where(changes.c.at < before).order_by(*key).limit(_CALLS_AT_ONCE)
     deleted = connection.execute(delete(changes).where(tuple_(*key).in_(first))).rowcount
     return bool(totals.expire(connection, before, _EXPIRED_AT_ONCE) or old or deleted)
 
