@@ -166,7 +166,9 @@ class _LastAtExit:
         self._exiting = True
 
     def __del__(self) -> None:
-        threads, deadline = list(_threads) if self._exiting else [], time.monotonic() + 1
+        if not self._exiting:  # The handlers were only cleared, and the program goes on.
+            return
+        threads, deadline = list(_threads), time.monotonic() + 1
         for thread in threads:
             thread.freeze()
         for thread in threads:

@@ -44,8 +44,7 @@ def test_open_pools_serve_every_exit_handler_and_then_wake_no_more(cluster):
 
 
 def run(cluster, source):
-    command = [sys.executable, "-P", "-W", "ignore::DeprecationWarning", "-c", PRELUDE + source]
-    done = subprocess.run(command, env=cluster.env(), capture_output=True, text=True, timeout=30)
+    done = cluster.python(source, timeout=30, PYTHONWARNINGS="ignore::DeprecationWarning")
     return done.stdout, done.stderr, done.returncode
 
 

@@ -1,12 +1,10 @@
 """What the releases' own processes leave in Redis, with calls in flight, opens whole."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
-from tests.support.cluster import PRELUDE, TOOLPOOL, calls, statuses, until, wait_for_state
+from tests.support.cluster import TOOLPOOL, calls, statuses, until, wait_for_state
 from tests.support.release import RELEASE, released
 from toolpool import Caller, UsageError
 
@@ -80,8 +78,7 @@ pool.close()
 
 def run_on(tree, cluster, source, *arguments):
     """The source has to close its pool: a release can crash as it exits with one open."""
-    command = [sys.executable, "-P", "-c", PRELUDE + source, *map(str, arguments)]
-    return subprocess.run(command, env=cluster.env(**tree.env), capture_output=True, text=True, timeout=60)
+    return cluster.python(source, *arguments, **tree.env)
 
 
 @pytest.mark.parametrize("commit", [FIRST_RELEASE, RELEASE])

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import textwrap
 import time
@@ -193,6 +194,11 @@ class Cluster:
     def cli(self, *arguments, input=None, **settings):
         command = [*TOOLPOOL, *map(str, arguments)]
         return forking.run(command, cwd=self.folder, env=self.env(**settings), input=input, timeout=100)
+
+    def python(self, source, *arguments, timeout=60, **settings):
+        """Runs a program to its end, in an interpreter of its own."""
+        command = [sys.executable, "-P", "-c", PRELUDE + source, *map(str, arguments)]
+        return subprocess.run(command, env=self.env(**settings), capture_output=True, text=True, timeout=timeout)
 
     def status(self):
         return json.loads(self.cli("status", "--json").stdout)
