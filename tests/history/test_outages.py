@@ -4,6 +4,7 @@ import json
 import signal
 import time
 
+import psycopg
 import pytest
 
 from tests.history.support import TOOLS, caught_up, rows, tables_holding
@@ -64,6 +65,23 @@ def test_a_frozen_database_delays_no_call_and_no_shutdown(serve, cluster, postgr
     cluster.worker()
     caught_up(pool)
     assert rows(url, "SELECT count(*) FROM calls") == [(count,)]
+
+
+def test_a_worker_that_freezes_as_it_sends_rows_is_replaced(serve, cluster, postgres):
+    pool = serve(history=(url := postgres.new_database()))
+    caught_up(pool)
+    with psycopg.connect(url) as connection:
+        connection.execute("LOCK toolpool.calls")
+        first = pool.call("echo", {"value": 1})
+        until(lambda: rows(url, "SELECT 1 FROM pg_stat_activity WHERE query ~ '^COPY' AND wait_event_type = 'Lock'"))
+        (frozen := cluster.workers[0]).freeze()
+    cluster.worker()
+    second = pool.call("echo", {"value": 2})
+    caught_up(pool, timeout=60)
+    frozen.thaw()
+    assert frozen.drain() == 0
+    assert rows(url, "SELECT id FROM calls ORDER BY id") == [(first.id,), (second.id,)]
+    assert rows(url, "SELECT sum(calls) FROM totals WHERE hours = 1 AND kind = 'tool'") == [(2,)]
 
 
 def test_when_redis_runs_short_meanwhile_keys_stay_and_the_gap_is_recorded(serve, cluster, postgres, stopped):
