@@ -23,7 +23,7 @@ def among(connection: Connection, id: Any, ids: Iterable[str]) -> Any:
     return id == any_(func.string_to_array(",".join(ids), ",")) if schema_of(connection) else id.in_(ids)
 
 
-def insert(connection: Connection, table: Table, rows: Rows) -> None:
+def insert(connection: Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None:
     """Each value is text or an integer, as the database reads it."""
     names = table.c.keys()
     if schema := schema_of(connection):
@@ -32,8 +32,8 @@ def insert(connection: Connection, table: Table, rows: Rows) -> None:
             copy.set_types(["int8" if isinstance(one.type, Integer) else "text" for one in table.c])  # No guessing.
             for row in rows:
                 copy.write_row(row)
-    elif rows:
-        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(names))})", list(rows))
+    elif listed := list(rows):
+        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(names))})", listed)
 
 
 @cache

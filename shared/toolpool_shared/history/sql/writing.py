@@ -1,6 +1,6 @@
 """Puts turns and changes in, as often as they are sent, and takes old ones out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -22,6 +22,7 @@ _EXPIRED_AT_ONCE, _CALLS_AT_ONCE = 500, 2000
 _COUNTED = calls.c["created_at", "tenant", "tool", "status", "milliseconds"]
 _counted = itemgetter(*map(calls.c.keys().index, _COUNTED.keys()[1:]))
 _status = itemgetter(calls.c.keys().index("status"))
+_BRACES = bytes.maketrans(b"[]", b"{}")  # PostgreSQL's arrays have them.
 _SETTLED = frozenset(("ok", "invalid_arguments", "unknown_tool", "key_conflict"))
 
 
@@ -39,7 +40,7 @@ def _call_rows(copy: Copy, beginnings: Mapping[str, str], *, is_sqlite: bool) ->
     id, head, field, rows = copy.id, copy.head, copy.fields.get, []
     created_at = moment(copy.meta["at"]).isoformat(" ", "microseconds").removesuffix("+00:00" if is_sqlite else "")
     tenant, user, turn = name(head.get("tenant")), name(head.get("user")), name(head.get("turn"))
-    parent = head.get("parent")
+    parent, brackets = head.get("parent"), None if is_sqlite else _BRACES
     for index, (s, c, r, l, x) in enumerate(map(field_names, range(copy.meta["size"]))):  # noqa: E741
         request, record, first, later, traceback = field(s, b""), field(c, b""), field(r), field(l), field(x)
         stored = later or first
@@ -54,7 +55,7 @@ def _call_rows(copy: Copy, beginnings: Mapping[str, str], *, is_sqlite: bool) ->
         else:
             hashes = set() if "erased" in call else words.of_call(spec, body)
         took = int(steps[-1].partition(" ")[0]) if (steps := call.get("history")) else 0
-        array = str([*hashes]) if is_sqlite else str(hashes) if hashes else "{}"  # Python writes them as SQL does.
+        array = to_json(hashes).translate(brackets).decode()
         # fmt: off
         rows.append((
             id, index, f"{id}-{index}", parent, created_at, took if took > 0 else 0, tenant, user, turn,
@@ -65,24 +66,38 @@ def _call_rows(copy: Copy, beginnings: Mapping[str, str], *, is_sqlite: bool) ->
     return rows
 
 
-def save_turns(connection: Connection, copies: Sequence[Copy], beginnings: Mapping[str, str]) -> Saved:
-    """A turn replaces only its earlier editions. `beginnings` has each object's text."""
-    is_sqlite = not schema_of(connection)
-    rows = {copy.id: _call_rows(copy, beginnings, is_sqlite=is_sqlite) for copy in copies}  # No writer waits for this.
-    write_alone(connection)
-    query = select(turns.c.batch_id, turns.c.edition).where(bulk.among(connection, turns.c.batch_id, rows))
-    known: dict[str, int] = dict(connection.execute(query).all())
-    newer, counts = [copy for copy in copies if copy.edition > known.get(copy.id, -1)], totals.Counts()
+def _make_way(connection: Connection, copies: Sequence[Copy], counts: totals.Counts) -> list[Copy]:
+    """Deletes these turns' earlier editions. Returns the copies that the history then lacks."""
+    theirs = bulk.among(connection, turns.c.batch_id, [copy.id for copy in copies])
+    known: dict[str, int] = dict(connection.execute(select(turns.c.batch_id, turns.c.edition).where(theirs)).all())
+    newer = [copy for copy in copies if copy.edition > known.get(copy.id, -1)]
     if replaced := [copy.id for copy in newer if copy.id in known]:
         connection.execute(delete(turns).where(turns.c.batch_id.in_(replaced)))
         for at, *facts in connection.execute(delete(calls).where(calls.c.batch_id.in_(replaced)).returning(*_COUNTED)):
             counts.add(round(utc(at).timestamp() * 1000), [facts], sign=-1)
-    for copy in newer:
-        counts.add(copy.meta["at"], map(_counted, rows[copy.id]))
-    bulk.insert(connection, turns, [_turn_row(copy) for copy in newer])
-    bulk.insert(connection, calls, [row for copy in newer for row in rows[copy.id]])
+    return newer
+
+
+def save_turns(connection: Connection, copies: Sequence[Copy], beginnings: Mapping[str, str]) -> Saved:
+    """A turn replaces only its earlier editions. `beginnings` has each object's text."""
+    is_sqlite, counts, settled = not schema_of(connection), totals.Counts(), set[str]()
+    write_alone(connection)
+    newer = {copy.id: _turn_row(copy) for copy in _make_way(connection, copies, counts)}
+
+    def new_calls() -> Iterator[tuple[Any, ...]]:
+        """Rows cost less when each turn's are sent as they are made."""
+        for copy in copies:
+            rows = _call_rows(copy, beginnings, is_sqlite=is_sqlite)
+            if _SETTLED.issuperset(map(_status, rows)):
+                settled.add(copy.id)
+            if copy.id in newer:
+                counts.add(copy.meta["at"], map(_counted, rows))
+                yield from rows
+
+    bulk.insert(connection, turns, newer.values())
+    bulk.insert(connection, calls, new_calls())
     counts.save(connection)
-    return Saved(len(copies) - len(newer), {id for id in rows if _SETTLED.issuperset(map(_status, rows[id]))})
+    return Saved(len(copies) - len(newer), settled)
 
 
 def save_changes(connection: Connection, found: Sequence[Change], *, overwrite: bool = False) -> None:
