@@ -28,12 +28,12 @@ _STORED = b',{"stored":'
 async def save(ledger: Ledger, history: History, found: Sequence[Copy]) -> Saved:
     from toolpool_shared.history.sql.writing import save_turns
 
-    reader, beginnings, reachable = Reader(ledger), {}, True
+    reader, beginnings, reachable = Reader(ledger), {}, bool(ledger.settings.store)
     for copy in found:
         whole = b"".join(copy.fields.values())  # One look at all of it spares most turns a look at each field.
         if "inherited" in copy.meta or b'"redact":[' in whole:
             await mask(copy, reader, ledger.seal)
-        for name, stored in copy.fields.items() if _STORED in whole else ():
+        for name, stored in copy.fields.items() if reachable and _STORED in whole else ():
             if _STORED in stored and reachable and (reference := reference_in(read_field(name[0], stored))):
                 try:
                     beginnings[reference["path"]] = await beginning(ledger.store, reference)

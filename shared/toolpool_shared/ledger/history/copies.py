@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from sys import intern
 from typing import Literal, NamedTuple, TypedDict
 
 from pydantic_core import from_json
@@ -36,7 +37,7 @@ class Place(NamedTuple):
 @lru_cache(PIECE)
 def field_names(index: int) -> tuple[str, ...]:
     """Of a call's spec, record, answer, later result and traceback."""
-    return tuple(f"{kind}{index}" for kind in "scrlx")
+    return tuple(intern(f"{kind}{index}") for kind in "scrlx")
 
 
 @dataclass
@@ -81,7 +82,8 @@ class Uncopied(TypedDict, total=False):
 
 
 def _pairs(flat: list[bytes]) -> dict[str, bytes]:
-    return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
+    """Turns share their fields' names, which keeps a step's memory small enough to be fast."""
+    return dict(zip(map(intern, map(bytes.decode, flat[::2])), flat[1::2], strict=True))
 
 
 async def _read_large(ledger: Ledger, batch_id: str) -> Copy:
