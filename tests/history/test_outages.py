@@ -12,6 +12,8 @@ from tests.operations.support import Scrape, port_of
 from tests.support import release
 from tests.support.cluster import calls, statuses, until
 from toolpool import HistoryUnavailable, UsageError
+from toolpool_shared.history.sql.locking import BUSY_SECONDS, write_alone
+from toolpool_shared.history.sql.opening import engine_for
 
 
 def check_of(cluster, name):
@@ -69,19 +71,41 @@ def test_a_frozen_database_delays_no_call_and_no_shutdown(serve, cluster, postgr
 
 def test_a_worker_that_freezes_as_it_sends_rows_is_replaced(serve, cluster, postgres):
     pool = serve(history=(url := postgres.new_database()))
-    caught_up(pool)
+    for _ in range(2):  # The first step also deletes old rows, and has to be over.
+        pool.call("echo", {})
+        caught_up(pool)
     with psycopg.connect(url) as connection:
         connection.execute("LOCK toolpool.calls")
-        first = pool.call("echo", {"value": 1})
+        pool.call("echo", {})
         until(lambda: rows(url, "SELECT 1 FROM pg_stat_activity WHERE query ~ '^COPY' AND wait_event_type = 'Lock'"))
         (frozen := cluster.workers[0]).freeze()
     cluster.worker()
-    second = pool.call("echo", {"value": 2})
+    pool.call("echo", {})
     caught_up(pool, timeout=60)
     frozen.thaw()
-    assert frozen.drain() == 0
-    assert rows(url, "SELECT id FROM calls ORDER BY id") == [(first.id,), (second.id,)]
-    assert rows(url, "SELECT sum(calls) FROM totals WHERE hours = 1 AND kind = 'tool'") == [(2,)]
+    until(lambda: "history_unavailable" in frozen.log)
+    assert rows(url, "SELECT count(*) FROM calls") == [(4,)]
+    assert rows(url, "SELECT sum(calls) FROM totals WHERE hours = 1 AND kind = 'tool'") == [(4,)]
+
+
+def test_a_writer_that_is_only_slow_is_waited_for(serve, postgres):
+    pool = serve(history=(url := postgres.new_database()))
+    caught_up(pool)
+    engine = engine_for(url, "toolpool")
+    with engine.begin() as connection:
+        write_alone(connection)
+        connection.exec_driver_sql("CREATE TABLE slow (line text)")
+        pool.call("echo", {})
+        with connection.connection.cursor() as cursor, cursor.copy("COPY slow FROM STDIN") as copy:
+
+            def has_sent_for_long():
+                copy.write(b"x" * 100_000 + b"\n")
+                return pool.status().history.lag_seconds > BUSY_SECONDS + 3
+
+            until(has_sent_for_long, 60, every=1)
+    engine.dispose()
+    caught_up(pool)
+    assert rows(url, "SELECT count(*) FROM calls") == [(1,)] and rows(url, "SELECT 1 FROM public.slow")
 
 
 def test_when_redis_runs_short_meanwhile_keys_stay_and_the_gap_is_recorded(serve, cluster, postgres, stopped):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = ParamSpec("P")
 
-PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS = 30
 
 
 async def _on_a_thread(work: Callable[[], T]) -> T:
@@ -51,10 +51,10 @@ class History:
     async def ask(self, query: "Callable[Concatenate[Connection, P], T]", *given: P.args, **named: P.kwargs) -> T:
         """Runs a function of `sql` in one transaction."""
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
                 return await _on_a_thread(lambda: self._run(query, *given, **named))
         except TimeoutError:
-            raise HistoryUnavailable(f"The history's database gave no answer in {PATIENCE_SECONDS} seconds.") from None
+            raise HistoryUnavailable(f"The history's database gave no answer in {_PATIENCE_SECONDS} seconds.") from None
 
     def _run(self, query: Callable[..., T], *given: Any, **named: Any) -> T:
         from sqlalchemy.exc import SQLAlchemyError

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from sqlalchemy import JSON, Connection, Integer, Table, Text, any_, bindparam, cast, column, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from toolpool_shared.history.sql.opening import schema_of
+from toolpool_shared.history.sql.schema import schema_of
 
 Rows = Sequence[Sequence[Any]]  # in the order of the table's columns
 

@@ -4,34 +4,18 @@ import os
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
-from zlib import crc32
 
-from sqlalchemy import URL, Connection, Engine, column, create_engine, inspect, make_url, select, table, text
+from sqlalchemy import URL, Connection, Engine, column, create_engine, inspect, make_url, select, table
 from sqlalchemy.event import listens_for
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.schema import CreateSchema
 
 from toolpool_shared.errors import UsageError
 from toolpool_shared.extras import needs_extra
-from toolpool_shared.history.database import PATIENCE_SECONDS
-from toolpool_shared.history.sql.schema import REVISION, about
+from toolpool_shared.history.sql.locking import BUSY_SECONDS, write_alone
+from toolpool_shared.history.sql.schema import REVISION, about, schema_of
 
 _CONNECT_SECONDS = 3
-_BUSY_SECONDS = 20
-
-# A writer that is frozen or cut off must not hold the others up for good. PostgreSQL ends one that is between
-# statements. No timeout of its own ends a COPY that waits for rows, so a later writer does, once it is given up on.
-_TRY_LOCK = text(
-    "SELECT pg_try_advisory_xact_lock(:key),"
-    f" set_config('idle_in_transaction_session_timeout', '{_BUSY_SECONDS}s', true)"
-)
-_END_FROZEN_HOLDER = text(
-    "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)"
-    " WHERE locktype = 'advisory' AND (database, classid, objid, objsubid) = (datid, 0, :key, 1) AND granted"
-    " AND datname = current_database() AND usename = current_user"
-    f" AND wait_event = 'ClientRead' AND state_change < now() - interval '{PATIENCE_SECONDS}s'"
-)
-_WAIT_FOR_LOCK = text("SELECT pg_advisory_xact_lock(:key)")
 
 
 def engine_for(address: str, namespace: str) -> Engine:
@@ -51,7 +35,7 @@ def engine_for(address: str, namespace: str) -> Engine:
                 pool_pre_ping=True,
             )
     engine = create_engine(
-        URL.create("sqlite", database=path), connect_args={"timeout": _BUSY_SECONDS}, hide_parameters=True
+        URL.create("sqlite", database=path), connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True
     )
 
     @listens_for(engine, "do_connect")
@@ -65,22 +49,6 @@ def engine_for(address: str, namespace: str) -> Engine:
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON")
 
     return engine
-
-
-def schema_of(connection: Connection) -> str | None:
-    schema: str | None = connection.get_execution_options().get("schema_translate_map", {}).get(None)
-    return schema
-
-
-def write_alone(connection: Connection) -> None:
-    """Begins a transaction beside which no other writes."""
-    if not (schema := schema_of(connection)):
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        return
-    lock = {"key": crc32(f"toolpool {schema}".encode())}
-    if not connection.scalar(_TRY_LOCK, lock):
-        connection.execute(_END_FROZEN_HOLDER, lock)
-        connection.execute(_WAIT_FOR_LOCK, lock)
 
 
 def _revision(connection: Connection) -> str | None:

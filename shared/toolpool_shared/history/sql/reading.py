@@ -8,8 +8,7 @@ from sqlalchemy import Connection, Select, and_, exists, func, or_, select, true
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.types import Integer
 
-from toolpool_shared.history.sql.opening import schema_of
-from toolpool_shared.history.sql.schema import SKEW, calls, changes, name, turns, utc, words
+from toolpool_shared.history.sql.schema import SKEW, calls, changes, name, schema_of, turns, utc, words
 from toolpool_shared.ledger.history.copies import Copy, Place
 from toolpool_shared.ledger.records.feed import GAP, position
 from toolpool_shared.ledger.turns.listing import Filter

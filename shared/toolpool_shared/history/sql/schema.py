@@ -2,7 +2,20 @@
 
 from datetime import UTC, datetime
 
-from sqlalchemy import JSON, BigInteger, Column, DateTime, Index, Integer, MetaData, Table, Text, column, table
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Connection,
+    DateTime,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    column,
+    table,
+)
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from toolpool_shared.model.records import digest
@@ -94,6 +107,12 @@ totals = Table(
     *(Column(f"within_{bound}", BigInteger, nullable=False) for bound in BOUNDS),
     Index("ix_totals_start", "hours", "kind", "start"),
 )
+
+
+def schema_of(connection: Connection) -> str | None:
+    """None in SQLite."""
+    schema: str | None = connection.get_execution_options().get("schema_translate_map", {}).get(None)
+    return schema
 
 
 def name(text: str | None) -> str | None:

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, delete, select, tuple_
 
 from toolpool_shared.history import words
 from toolpool_shared.history.sql import bulk, totals
-from toolpool_shared.history.sql.opening import schema_of, write_alone
-from toolpool_shared.history.sql.schema import SKEW, calls, changes, name, turns, utc
+from toolpool_shared.history.sql.locking import write_alone
+from toolpool_shared.history.sql.schema import SKEW, calls, changes, name, schema_of, turns, utc
 from toolpool_shared.ledger.history.copies import Copy, Saved, field_names
 from toolpool_shared.ledger.records.feed import moment, position
 from toolpool_shared.ledger.records.reader import read_field
@@ -66,8 +66,13 @@ def _call_rows(copy: Copy, beginnings: Mapping[str, str], *, is_sqlite: bool) ->
     return rows
 
 
-def _make_way(connection: Connection, copies: Sequence[Copy], counts: totals.Counts) -> list[Copy]:
-    """Deletes these turns' earlier editions. Returns the copies that the history then lacks."""
+def _is_settled(copy: Copy) -> bool:
+    records = (read_field("c", copy.fields.get(f"c{index}", b"")) for index in range(copy.meta["size"]))
+    return _SETTLED.issuperset(call.get("answer") for call in records)
+
+
+def _make_way(connection: Connection, copies: Sequence[Copy], counts: totals.Counts) -> tuple[list[Copy], list[Copy]]:
+    """Deletes these turns' earlier editions. Returns the copies that the history then lacks, and the others."""
     theirs = bulk.among(connection, turns.c.batch_id, [copy.id for copy in copies])
     known: dict[str, int] = dict(connection.execute(select(turns.c.batch_id, turns.c.edition).where(theirs)).all())
     newer = [copy for copy in copies if copy.edition > known.get(copy.id, -1)]
@@ -75,29 +80,28 @@ def _make_way(connection: Connection, copies: Sequence[Copy], counts: totals.Cou
         connection.execute(delete(turns).where(turns.c.batch_id.in_(replaced)))
         for at, *facts in connection.execute(delete(calls).where(calls.c.batch_id.in_(replaced)).returning(*_COUNTED)):
             counts.add(round(utc(at).timestamp() * 1000), [facts], sign=-1)
-    return newer
+    return newer, [copy for copy in copies if copy.edition <= known.get(copy.id, -1)]
 
 
 def save_turns(connection: Connection, copies: Sequence[Copy], beginnings: Mapping[str, str]) -> Saved:
     """A turn replaces only its earlier editions. `beginnings` has each object's text."""
     is_sqlite, counts, settled = not schema_of(connection), totals.Counts(), set[str]()
     write_alone(connection)
-    newer = {copy.id: _turn_row(copy) for copy in _make_way(connection, copies, counts)}
+    newer, known = _make_way(connection, copies, counts)
 
     def new_calls() -> Iterator[tuple[Any, ...]]:
         """Rows cost less when each turn's are sent as they are made."""
-        for copy in copies:
+        for copy in newer:
             rows = _call_rows(copy, beginnings, is_sqlite=is_sqlite)
             if _SETTLED.issuperset(map(_status, rows)):
                 settled.add(copy.id)
-            if copy.id in newer:
-                counts.add(copy.meta["at"], map(_counted, rows))
-                yield from rows
+            counts.add(copy.meta["at"], map(_counted, rows))
+            yield from rows
 
-    bulk.insert(connection, turns, newer.values())
+    bulk.insert(connection, turns, [_turn_row(copy) for copy in newer])
     bulk.insert(connection, calls, new_calls())
     counts.save(connection)
-    return Saved(len(copies) - len(newer), settled)
+    return Saved(len(known), settled | {copy.id for copy in known if _is_settled(copy)})
 
 
 def save_changes(connection: Connection, found: Sequence[Change], *, overwrite: bool = False) -> None:
