@@ -1,5 +1,5 @@
 #!/bin/sh
-# Puts the programs that the tests and the linters need in .tools/NAME/bin. It installs nothing elsewhere and starts nothing.
+# Puts the programs that the tests and the linters need in .tools/NAME/bin. It touches no system package and starts nothing.
 # A program that cannot be had is not asked for again, and its tests skip. With CI=true that is an error.
 set -eu
 cd "$(dirname "$0")/.."
@@ -55,6 +55,12 @@ END
     chmod +x "$1/bin/chromium" && "$1/bin/chromium" --version >/dev/null
 }
 
+# Root's tests run PostgreSQL as nobody, who cannot enter a clone under /root. A build cannot be moved once installed.
+from_conda_for_nobody() {
+    outside="$(mktemp -d /tmp/toolpool-postgresql.XXXXXX)" && chmod 755 "$outside" &&
+        from_conda "$outside/env" "$2" && ln -s "$outside/env" "$1"
+}
+
 get() {
     name="$1" program="$2" package="$3" folder="$tools/$1"
     [ ! -x "$folder/bin/$program" ] || return 0
@@ -63,7 +69,11 @@ get() {
     rm -rf "$folder" "$folder.missing"
     case "$name" in prometheus | chromium) if from_debian "$name" "$folder"; then return 0; fi ;; esac
     rm -rf "$folder"
-    if [ -n "$package" ] && from_conda "$folder" "$package"; then return 0; fi
+    fetch=from_conda
+    if [ "$name" = postgresql ] && [ "$(id -u)" = 0 ] && ! setpriv --reuid nobody test -x "$tools"; then
+        fetch=from_conda_for_nobody
+    fi
+    if [ -n "$package" ] && "$fetch" "$folder" "$package"; then return 0; fi
     cure="micromamba, mamba or conda, and a build for this platform"
     [ -n "$package" ] || cure="Debian's apt. Elsewhere, put $program on PATH"
     echo "Could not get $name: it needs $cure." >&2

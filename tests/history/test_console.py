@@ -29,7 +29,8 @@ def start(serve, cluster):
         return pool, services[0]
 
     yield start
-    services[0].close()
+    for service in services:
+        service.close()
 
 
 def test_the_api_searches_counts_and_erases_within_a_visitors_rights(start, cluster, tmp_path, database):

@@ -17,7 +17,7 @@ from tests.support.cluster import ROOT, free_port, is_running, until
 
 
 def _program(name, package):
-    found = shutil.which(name, path=ROOT / ".tools" / package / "bin") or shutil.which(name)
+    found = shutil.which(name, path=(ROOT / ".tools" / package).resolve() / "bin") or shutil.which(name)
     return found or pytest.skip(f"no {name}: run scripts/get-test-programs.sh")
 
 
