@@ -80,7 +80,7 @@ class Stack:
         self._stores = stores  # The variables that lead to the tests' own PostgreSQL and S3.
         self.ports = {name: free_port() for name in ("redis", "prometheus", "console", "cluster-worker", *WORKERS)}
         # A node also takes the port that is 10,000 above its own.
-        self.nodes = {str(port): free_port() for port in range(7001, 7007)}
+        self.nodes = {str(port): free_port(and_above=10_000) for port in range(7001, 7007)}
         self._services, self._folder, self._started = services, folder, []
         shutil.copytree(DEPLOY / "example", folder, dirs_exist_ok=True)
 

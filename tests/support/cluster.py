@@ -40,11 +40,14 @@ def until(condition, timeout=30, what=None, every=0.01):
     return value
 
 
-def free_port():
+def free_port(and_above=0):
     """Below the range that the system hands out, so that no connection takes it before its server has."""
     while True:
-        with suppress(OSError), socket.socket() as probe:
-            probe.bind(("127.0.0.1", port := 10_000 + secrets.randbelow(22_000)))
+        port = 10_000 + secrets.randbelow(22_000 - and_above)
+        with suppress(OSError):
+            for wanted in {port, port + and_above}:
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", wanted))
             return port
 
 
