@@ -71,20 +71,22 @@ def test_a_frozen_database_delays_no_call_and_no_shutdown(serve, cluster, postgr
 
 def test_a_worker_that_freezes_as_it_sends_rows_is_replaced(serve, cluster, postgres):
     pool = serve(history=(url := postgres.new_database()))
+    sent = []
     for _ in range(2):  # The first step also deletes old rows, and has to be over.
-        pool.call("echo", {})
+        sent.append(pool.call("echo", {}).id)
         caught_up(pool)
     with psycopg.connect(url) as connection:
         connection.execute("LOCK toolpool.calls")
-        pool.call("echo", {})
+        sent.append(pool.call("echo", {}).id)
         until(lambda: rows(url, "SELECT 1 FROM pg_stat_activity WHERE query ~ '^COPY' AND wait_event_type = 'Lock'"))
         (frozen := cluster.workers[0]).freeze()
     cluster.worker()
-    pool.call("echo", {})
+    sent.append(pool.call("echo", {}).id)
     caught_up(pool, timeout=60)
     frozen.thaw()
     until(lambda: "history_unavailable" in frozen.log)
-    assert rows(url, "SELECT count(*) FROM calls") == [(4,)]
+    assert frozen.drain() == 0
+    assert rows(url, "SELECT id FROM calls ORDER BY id") == [(id,) for id in sent]
     assert rows(url, "SELECT sum(calls) FROM totals WHERE hours = 1 AND kind = 'tool'") == [(4,)]
 
 
